@@ -5,8 +5,6 @@ Every string is plain text and is escaped on the way out.
 
 import base64
 import io
-import math
-import numbers
 import os
 import warnings
 from collections.abc import Collection, Sequence
@@ -17,6 +15,7 @@ import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
+from smoothflow.report.formatting import format_cell, numeric_columns
 from smoothflow.storage import atomic_path
 
 Level = Literal["good", "note", "warning", "bad"]
@@ -100,7 +99,7 @@ class Page:
             kind=lambda block: type(block).__name__,
             cell=format_cell,
             embedded=_data_address,
-            numeric_columns=_numeric_columns,
+            numeric_columns=numeric_columns,
         )
         return environment.get_template("page.html").render(page=self)
 
@@ -109,28 +108,6 @@ class Page:
         text = self.html()
         with atomic_path(path) as temporary:
             temporary.write_text(text, encoding="utf-8")
-
-
-def format_cell(value: object) -> str:
-    """Text as it is, None as nothing, and a number with four significant digits or more."""
-    if value is None:
-        return ""
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        return str(value)
-    if isinstance(value, numbers.Integral):
-        return f"{int(value):,}".replace("-", "−")
-    number = float(value)
-    whole = math.isfinite(number) and 1e3 <= abs(number) < 1e15
-    return (f"{number:,.0f}" if whole else f"{number:.4g}").replace("-", "−")
-
-
-def _numeric_columns(table: Table) -> set[int]:
-    return {
-        column
-        for row in table.rows
-        for column, value in enumerate(row)
-        if isinstance(value, numbers.Real) and not isinstance(value, bool)
-    }
 
 
 def _data_address(figure: Figure) -> str:

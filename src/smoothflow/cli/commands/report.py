@@ -1,0 +1,35 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from smoothflow.cli.console import check_page_output
+from smoothflow.cli.options import ModelPath, Reading, Seed, TablePath, with_reading_options
+from smoothflow.cli.results import report_on
+from smoothflow.cli.tables import open_model, open_table
+
+
+@with_reading_options
+def report(
+    model: ModelPath,
+    table: TablePath,
+    *,
+    output: Annotated[
+        Path | None,
+        Option(
+            "--output", "-o", metavar="PAGE", help="Default: the model's name, ending in .html."
+        ),
+    ] = None,
+    validation: Annotated[
+        Path | None, Option(metavar="TABLE", help="A further table of rows not used in training.")
+    ] = None,
+    seed: Seed = None,
+    reading: Reading,
+) -> None:
+    """Check a model against its table, or a new one, and write one HTML page."""
+    page = output or model.with_suffix(".html")
+    check_page_output(page, inputs=[model, table, validation])
+    fitted = open_model(model)
+    source = open_table(table, reading, model=fitted)
+    held_out = None if validation is None else open_table(validation, reading, model=fitted)
+    report_on(fitted, source, page, validation=held_out, seed=seed)

@@ -1,0 +1,193 @@
+"""What the table commands share: opening their files, parsing names, and wording errors."""
+
+from __future__ import annotations
+
+import contextlib
+import difflib
+import re
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from smoothflow.cli.console import check_output, notice
+from smoothflow.cli.options import Reading
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from smoothflow.tables import FlowDensity
+    from smoothflow.tables.errors import CellError
+    from smoothflow.tables.reading import TableFile
+
+_FLAGS = {
+    "columns": "--columns",
+    "given": "--given",
+    "groups": "--groups",
+    "levels": "--quantiles",
+    "max_seconds": "--max-seconds",
+    "max_steps": "--max-steps",
+    "model": "--model",
+    "rules": "--rule",
+    "sample_weight": "--weights",
+    "target": "--target",
+    "types": "--type",
+    "validation": "--validation",
+    "validation_fraction": "--validation-fraction",
+    "where": "--where",
+}
+_KEYWORD = re.compile(rf"(?<![\w'-])({'|'.join(_FLAGS)})=(?![\w'\"{{\[])")
+
+
+def open_model(path: Path) -> FlowDensity:
+    """The table model in a file."""
+    if not path.is_file():
+        raise ValueError(f"{path}: there is no such model file")
+    from smoothflow.loading import load
+    from smoothflow.tables import FlowDensity
+
+    model = load(path)
+    model = getattr(model, "density_", model)
+    if not isinstance(model, FlowDensity):
+        raise ValueError(f"{path} holds a {type(model).__name__}; this command needs a table model")
+    return model
+
+
+def open_table(
+    path: Path, reading: Reading, *, model: FlowDensity | None = None, text: Collection[str] = ()
+) -> TableFile:
+    """Read a table, as `model` read its own if there is one; the `text` columns stay text."""
+    from smoothflow.tables.reading import read_table
+
+    words: dict[str, Collection[str]] = dict.fromkeys(text, ())
+    names: list[str] = []
+    if model is not None:
+        names = [*model.columns_, *model.given_]
+        for name, categories in model.types_.loc[names, "categories"].items():
+            if categories and all(isinstance(category, str) for category in categories):
+                words[name] = categories
+    table = read_table(path, **reading, names=names, words=words)
+    for text_of_notice in table.notices:
+        notice(text_of_notice)
+    return table
+
+
+def check_table_output(path: Path | None, *inputs: Path | None) -> None:
+    """Refuse now a table that could not be written later."""
+    from smoothflow.tables.writing import output_format
+
+    check_output(path, inputs=inputs)
+    output_format(path)
+
+
+def write_results(
+    table: TableFile,
+    added: pd.DataFrame,
+    path: Path | None,
+    *,
+    rows: pd.Index | None = None,
+    filled: pd.DataFrame | None = None,
+) -> None:
+    """Write the table's own cells and the new columns, and say how accurate those are."""
+    from smoothflow.tables.writing import write_beside
+
+    for name in added.columns.intersection(table.cells.columns):
+        taken = {*added.columns, *table.cells.columns}
+        free = next(f"{name}_{n}" for n in range(2, len(taken) + 2) if f"{name}_{n}" not in taken)
+        notice(f"{table.name} already has a column {name}, so the new one is {free}.")
+        added = added.rename(columns={name: free})
+    write_beside(table, added, path, rows=rows, filled=filled)
+    announce(len(added), path)
+
+
+def announce(rows: int, path: Path | None) -> None:
+    """Say where the rows went, unless they went to standard output."""
+    if path is not None and str(path) != "-":
+        notice(f"Wrote {rows:,} row{'s' * (rows != 1)} to {path}.")
+
+
+def state_accuracy(result: pd.DataFrame) -> None:
+    """Pass on what an approximate answer says of itself."""
+    if "accuracy" in result.attrs:
+        notice(result.attrs["accuracy"])
+
+
+def column_names(flag: str, values: Sequence[str] | None, known: Collection[str]) -> list[str]:
+    """The columns in a repeatable option, separated by commas unless a comma is in the name."""
+    names = []
+    for value in values or ():
+        parts = [value] if value.strip() in known else value.split(",")
+        names += [column_name(flag, part, known) for part in parts if part.strip()]
+    if values and not names:
+        raise ValueError(f"{flag} needs at least one column's name")
+    return list(dict.fromkeys(names))
+
+
+def column_name(flag: str, name: str, known: Collection[str]) -> str:
+    """The name, if it is known; else an error that suggests the nearest."""
+    name = name.strip()
+    if name in known:
+        return name
+    by_lowercase = {other.lower(): other for other in known}
+    if close := difflib.get_close_matches(name.lower(), by_lowercase, n=1):
+        hint = f"did you mean {by_lowercase[close[0]]!r}?"
+    else:
+        hint = "the columns are " + ", ".join(list(known)[:20]) + " and more" * (len(known) > 20)
+    raise ValueError(f"{flag}: there is no column {name!r}; {hint}")
+
+
+def assignments(flag: str, values: Sequence[str] | None, known: Collection[str]) -> dict[str, str]:
+    """COLUMN=VALUE options as a dictionary. Either side may itself hold an equals sign."""
+    result = {}
+    for value in values or ():
+        cuts = [place for place, character in enumerate(value) if character == "="]
+        if not cuts:
+            raise ValueError(f"{flag} takes COLUMN=VALUE, not {value!r}")
+        cut = next((place for place in cuts if value[:place].strip() in known), cuts[0])
+        name = column_name(flag, value[:cut], known)
+        if name in result:
+            raise ValueError(f"{flag} names the column {name!r} twice")
+        result[name] = value[cut + 1 :].strip()
+    return result
+
+
+@contextlib.contextmanager
+def in_command_terms(*tables: TableFile | None, fitting: bool = False) -> Iterator[None]:
+    """Reword the estimators' errors with the file's rows and the command line's options."""
+    from smoothflow.tables.errors import CellError
+
+    try:
+        yield
+    except CellError as error:
+        for table in tables:
+            if table is not None and _holds(table, error):
+                raise ValueError(_cell_message(table, error, fitting)) from error
+        raise
+    except ValueError as error:
+        raise ValueError(with_flags(str(error))) from error
+
+
+def with_flags(text: str) -> str:
+    """A message with options in place of the Python keywords that it mentions."""
+    return _KEYWORD.sub(lambda match: _FLAGS[match[1]], text)
+
+
+def _holds(table: TableFile, error: CellError) -> bool:
+    values = table.values
+    if error.column not in values or error.row not in values.index:
+        return False
+    return str(values.at[error.row, error.column]) == str(error.cell)
+
+
+def _cell_message(table: TableFile, error: CellError, fitting: bool) -> str:
+    from smoothflow.tables.cells import remedy
+
+    place = table.values.columns.get_loc(error.column)
+    cells = table.cells.iloc[:, place]
+    cell = str(cells.at[error.row]).strip()
+    advice = remedy(cell, table.spelling, first_row=error.row == cells.index[0])
+    if fitting:
+        advice += f", or leave the column out with --type '{error.column}=ignore'"
+    return (
+        f"{table.name}, row {error.row}: column {error.column!r} holds {cell[:60]!r}, "
+        f"{error.problem}; {advice}"
+    )

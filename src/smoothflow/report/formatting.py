@@ -1,0 +1,71 @@
+"""Numbers as people read them, on a page or in a terminal."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def format_cell(value: object) -> str:
+    """Text as it is, None as nothing, and a number with four significant digits or more."""
+    if value is None:
+        return ""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        return str(value)
+    if isinstance(value, numbers.Integral):
+        return f"{int(value):,}".replace("-", "−")
+    number = float(value)
+    whole = math.isfinite(number) and 1e3 <= abs(number) < 1e15
+    return (f"{number:,.0f}" if whole else f"{number:.4g}").replace("-", "−")
+
+
+def numeric_columns(rows: Iterable[Sequence[object]]) -> set[int]:
+    """The columns that hold a number, to be aligned on the right."""
+    return {
+        column
+        for row in rows
+        for column, value in enumerate(row)
+        if isinstance(value, numbers.Real) and not isinstance(value, bool)
+    }
+
+
+def as_written(frame: pd.DataFrame) -> list[list[str]]:
+    """A table's rows as text, with no separators in years or codes, and nothing for a gap."""
+
+    def text(value: object) -> str:
+        if isinstance(value, float):
+            return f"{value:.0f}" if 1e6 <= abs(value) < 1e15 else f"{value:.6g}"
+        return shortened(str(value))
+
+    texts = frame.astype(object).map(text, na_action="ignore")
+    return texts.where(frame.notna().to_numpy(), "").to_numpy().tolist()
+
+
+def shortened(text: str, limit: int = 60) -> str:
+    """The text, cut with an ellipsis if it is long."""
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def listed(names: Iterable[object], limit: int = 4) -> str:
+    """Names as a sentence lists them: "a, b and 3 more"."""
+    words = [shortened(str(name)) for name in names]
+    if len(words) > limit:
+        words = [*words[: limit - 1], f"{len(words) - limit + 1} more"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def column_rows(types: pd.DataFrame) -> tuple[list[str], list[list[str]]]:
+    """The header and rows that show a model's `types_`."""
+    rows = []
+    for name, column in types.iterrows():
+        kind = column["kind"] if column["role"] != "left out" else "left out"
+        gaps = column["gaps"]
+        share = f"{gaps:.1%}" if gaps >= 0.001 else "<0.1%" if gaps > 0 else ""
+        given = " (given)" * (column["role"] == "given")
+        rows.append([str(name), kind + given, share, shortened(column["detail"], 160)])
+    return ["column", "kind", "gaps", "detail"], rows

@@ -1,0 +1,273 @@
+"""The report on a table model."""
+
+import os
+
+import pandas as pd
+
+from smoothflow.diagnostics.pairs import compare_pairs
+from smoothflow.diagnostics.table import TableChecks, check_table
+from smoothflow.report import checks as plots
+from smoothflow.report import table_verdict as judge
+from smoothflow.report.comparisons import plot_column, plot_pair
+from smoothflow.report.formatting import as_written, column_rows, listed
+from smoothflow.report.page import Finding, Page, Picture, Section, Table, Tile, Verdict
+from smoothflow.report.style import DATA, MODEL, PAGE_WIDTH, panels
+from smoothflow.tables import FlowDensity, FlowRegressor
+
+_MOST_COLUMNS_PLOTTED = 48
+_MOST_COLUMNS_CALIBRATED = 8
+_PAIRS_PLOTTED = 8
+
+
+def write_report(
+    model: FlowDensity | FlowRegressor,
+    table: pd.DataFrame,
+    path: str | os.PathLike[str],
+    *,
+    validation: pd.DataFrame | None = None,
+    title: str = "Table model",
+    seed: int = 0,
+) -> Verdict:
+    """Check a fitted model against a table, write one HTML page, and return its verdict.
+
+    `table` is the table that the model was fitted to, a new one, or a mixture: the checks use
+    the rows, in it and in `validation`, that the model was not trained on.
+    """
+    density = model.density_ if isinstance(model, FlowRegressor) else model
+    page = table_page(density, table, validation=validation, title=title, seed=seed)
+    page.write(path)
+    assert page.verdict is not None
+    return page.verdict
+
+
+def table_page(
+    model: FlowDensity,
+    table: pd.DataFrame,
+    *,
+    validation: pd.DataFrame | None = None,
+    title: str,
+    footer: str = "",
+    seed: int = 0,
+) -> Page:
+    """The page that `write_report` writes."""
+    checks = check_table(model, table, validation=validation, seed=seed)
+    sections = [
+        _columns(model, checks),
+        _pairs(model, checks),
+        _calibration(checks),
+        _realism(checks),
+        _least_likely(checks),
+        _training(model),
+    ]
+    modelled = f"{len(model.columns_)} columns" if len(model.columns_) > 1 else model.columns_[0]
+    given = f" given {listed(model.given_, 6)}" if model.given_ else ""
+    held = checks.rows - checks.training_rows
+    return Page(
+        title,
+        [section for section in sections if section.blocks],
+        subtitle=f"A model of {modelled}{given}. Of this table's {checks.rows:,} rows, "
+        f"{checks.training_rows:,} were used in training and {held:,} were not.",
+        verdict=judge.overall(_findings(model, checks), rows=len(checks.held_out)),
+        tiles=_tiles(model, checks),
+        footer=footer,
+    )
+
+
+def _findings(model: FlowDensity, checks: TableChecks) -> list[Finding]:
+    at_fit = model.held_out_
+    findings = [judge.judge_gain(at_fit["gain"], at_fit["baseline_name"])]
+    if checks.calibration:
+        findings.append(judge.judge_calibration(checks.calibration))
+    if checks.classifier is not None:
+        findings.append(judge.judge_classifier(checks.classifier))
+    else:
+        findings.append(Finding("warning", "There are too few rows to test its samples."))
+    if checks.copying is not None:
+        findings.append(judge.judge_copying(checks.copying))
+    elif not checks.training_rows:
+        findings.append(Finding("note", "Copying was not checked: that needs the training table."))
+    if checks.on_training_rows:
+        text = "This table has too few held-out rows, so the checks ran on training rows, which "
+        findings.append(Finding("warning", text + "flatters the model. Check it on new rows."))
+    if checks.not_finite:
+        text = f"{checks.not_finite:,} of the rows are impossible under the model or have no score."
+        findings.append(Finding("warning", text))
+    drop = at_fit["log_likelihood"] - checks.log_likelihood
+    if drop > max(0.5, 4 * (at_fit["standard_error"] ** 2 + checks.standard_error**2) ** 0.5):
+        text = f"These rows score {drop:.2f} nats lower than the rows held out during the fit."
+        findings.append(Finding("warning", text + " They may come from another source."))
+    if left_out := list(model.types_.index[model.types_["role"] == "left out"]):
+        findings.append(Finding("note", f"Left out of the model: {listed(left_out)}."))
+    return findings
+
+
+def _tiles(model: FlowDensity, checks: TableChecks) -> list[Tile]:
+    def signed(text: str) -> str:
+        return text.replace("-", "−")
+
+    at_fit = model.held_out_
+    tiles = [
+        Tile(
+            "Log-likelihood per row",
+            signed(f"{checks.log_likelihood:.2f} ± {checks.standard_error:.2f}"),
+            f"nats, on {'training' if checks.on_training_rows else 'held-out'} rows",
+        ),
+        Tile("Gain over the baseline", signed(f"{at_fit['gain']:+.2f}"), "nats per held-out row"),
+    ]
+    if checks.calibration:
+        coverage = judge.mean_coverage(checks.calibration)
+        tiles.append(Tile("Inside 90% intervals", f"{coverage:.1%}", "90% is ideal"))
+    if checks.classifier is not None:
+        tiles.append(Tile("Classifier AUC", f"{checks.classifier.auc:.2f}", "0.50 is ideal"))
+    if checks.copying is not None:
+        closer = f"{checks.copying.closer:.0%}"
+        tiles.append(Tile("Closer to training rows", closer, "above 50% hints at copying"))
+    return tiles
+
+
+def _varying(checks: TableChecks, names: list[str]) -> list[str]:
+    return [name for name in names if checks.data[name].nunique(dropna=False) > 1]
+
+
+def _columns(model: FlowDensity, checks: TableChecks) -> Section:
+    blocks: list[str | Table | Picture] = []
+    varying = _varying(checks, [name for name in checks.data if name in model.columns_])
+    if names := varying[:_MOST_COLUMNS_PLOTTED]:
+        columns = 3 if len(names) in (3, 5, 6, 9) else 4
+        figure, axes = panels(len(names), columns=columns, height=1.75 if len(names) > 2 else 2.6)
+        for axis, name in zip(axes, names, strict=True):
+            categorical = name in checks.categorical or None
+            plot_column(axis, checks.data[name], checks.samples[name], categorical=categorical)
+        caption = "Blue bars are the data; orange is the model's samples."
+        if len(names) < len(varying):
+            caption += f" These are the first {len(names)} of {len(varying)} columns."
+        blocks.append(Picture(figure, caption))
+    caption = "How each column was modelled. To override a kind, fit with --type COLUMN=KIND."
+    blocks.append(Table(*column_rows(model.types_), caption=caption))
+    return Section("Columns", blocks)
+
+
+def _pairs(model: FlowDensity, checks: TableChecks) -> Section:
+    names = _varying(checks, model.columns_ + model.given_)[:_MOST_COLUMNS_PLOTTED]
+    if len(names) < 2:
+        return Section("Pairs of columns", [])
+    pairs = compare_pairs(checks.data[names], checks.samples[names], categorical=checks.categorical)
+    pairs = pairs[pairs["first"].isin(model.columns_) | pairs["second"].isin(model.columns_)]
+    if pairs.empty:
+        return Section("Pairs of columns", [])
+    # A few columns that mirror each other must not fill the picture, and numbers show more.
+    uses = dict.fromkeys(names, 0) | dict.fromkeys(checks.categorical, 1)
+    chosen: list[tuple[str, str]] = []
+    worst = tuple(pairs.loc[pairs["mismatch"].idxmax(), ["first", "second"]])
+    others = {(a, b): d for a, b, d, _ in pairs.itertuples(index=False) if (a, b) != worst}
+    while others and len(chosen) < _PAIRS_PLOTTED - 1:
+        chosen.append(max(others, key=lambda p: others[p] * 0.6 ** (uses[p[0]] + uses[p[1]])))
+        del others[chosen[-1]]
+        for name in chosen[-1]:
+            uses[name] += 1
+    chosen.append(worst)  # type: ignore[arg-type]
+
+    figure, axes = panels(2 * len(chosen), height=2.1 if len(chosen) > 1 else 3.8)
+    for place, (y, x) in enumerate(chosen):
+        left, right = axes[2 * place : 2 * place + 2]
+        for axis, samples in ((left, None), (right, checks.samples)):
+            plot_pair(axis, checks.data, x, y, samples=samples, categorical=checks.categorical)
+        right.set_ylabel("")
+        right.tick_params(labelleft=False)
+        if place < 2:
+            left.set_title("data", fontsize=9, color=DATA)
+            right.set_title("samples", fontsize=9, color=MODEL)
+    caption = "Each pair twice, on the same scales. Columns with few values are jittered."
+    if len(pairs) > len(chosen):
+        caption += (
+            f" Of {len(pairs):,} pairs, these are the most dependent and, last, the one that the "
+            "samples match least."
+        )
+    return Section("Pairs of columns", [Picture(figure, caption)])
+
+
+def _calibration(checks: TableChecks) -> Section:
+    if not checks.calibration:
+        return Section("Calibration", [])
+    off = judge.miscalibrated(checks.calibration)
+    figure, (axis,) = panels(height=2.8, width=0.7 * PAGE_WIDTH)
+    plots.plot_calibration(axis, checks.transforms, highlight=off[:4])
+    worst = sorted(checks.calibration.items(), key=lambda item: item[1].p_value)
+    rows = [
+        [name, c.rows, f"{c.coverage_50:.0%}", f"{c.coverage_90:.0%}", f"{c.largest_error:.1%}"]
+        for name, c in worst[:_MOST_COLUMNS_CALIBRATED]
+    ]
+    header = ["column", "values", "inside 50% interval", "inside 90% interval", "largest error"]
+    table = Table(
+        header,
+        rows,
+        caption=f"The {len(rows)} least calibrated columns." if len(rows) < len(worst) else "",
+        marked={(place, 4) for place, row in enumerate(rows) if row[0] in off},
+    )
+    text = (
+        "For each held-out cell, the model states a distribution given the columns before it. "
+        "If it is calibrated, a tenth of the cells fall below their 10% quantile, and so on."
+    )
+    caption = "One line per column. A calibrated column stays mostly inside the grey band."
+    return Section("Calibration", [text, Picture(figure, caption), table])
+
+
+def _realism(checks: TableChecks) -> Section:
+    if checks.classifier is None:
+        return Section("Samples", [])
+    figure, axes = panels(2, height=3.0)
+    plots.plot_classifier(axes[0], checks.classifier)
+    text = (
+        f"Gradient boosting was trained to tell {len(checks.classifier.sample_scores):,} samples "
+        f"from {len(checks.held_out):,} real rows, and tested on rows that it had not seen."
+    )
+    caption = "The nearer the curve is to the diagonal, the more real the samples look."
+    if checks.copying is None:
+        axes[1].set_axis_off()
+        return Section("Samples", [text, Picture(figure, caption)])
+    plots.plot_copying(axes[1], checks.copying)
+    text += (
+        " Samples should look real without being copies: "
+        f"{checks.copying.sample_copies:.1%} of them equal a training row, as do "
+        f"{checks.copying.held_out_copies:.1%} of held-out rows. This is no guarantee of privacy."
+    )
+    caption += " Right: copying would put the samples' curve to the left of the held-out rows'."
+    return Section("Samples", [text, Picture(figure, "Left: t" + caption[1:])])
+
+
+def _least_likely(checks: TableChecks) -> Section:
+    scores, cells = checks.least_likely, checks.least_likely_rows
+    header = ["row", "log density", "strangest cell", "holds", "expected", *map(str, cells.columns)]
+    blamed = as_written(scores[["blamed_column", "blamed_value", "expected_value"]])
+    rows = [
+        [str(row), round(density, 1), name, value or "a gap", expected or "a gap", *own]
+        for row, density, (name, value, expected), own in zip(
+            scores.index, scores["log_density"], blamed, as_written(cells), strict=True
+        )
+    ]
+    marked = {
+        (place, 5 + cells.columns.get_loc(name))
+        for place, name in enumerate(scores["blamed_column"])
+        if name in cells.columns
+    }
+    text = (
+        "Every table has least likely rows, so these need not be errors. In each, the marked cell "
+        "is the most surprising one given the rest of its row."
+    )
+    return Section("Least likely rows", [text, Table(header, rows, marked=marked)])
+
+
+def _training(model: FlowDensity) -> Section:
+    at_fit, history = model.held_out_, model.history_
+    blocks: list[str | Picture] = [
+        f"On the {at_fit['rows']:,} rows held out during the fit, the log-likelihood is "
+        f"{at_fit['log_likelihood']:.2f} nats per row in the table's own units, against "
+        f"{at_fit['baseline']:.2f} for the baseline, {at_fit['baseline_name']}. Those rows also "
+        f"chose when to stop. Training stopped: {model.stop_reason_}."
+    ]
+    if len(history):
+        figure, (axis,) = panels(height=2.8, width=0.7 * PAGE_WIDTH)
+        plots.plot_learning_curves(axis, history, baseline=at_fit["baseline"])
+        caption = "Higher is better. A held-out curve that is still rising asks for more time."
+        blocks.append(Picture(figure, caption))
+    return Section("Training", blocks)
