@@ -1,0 +1,3 @@
+from smoothflow.cli import main
+
+main()

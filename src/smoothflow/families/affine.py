@@ -1,0 +1,28 @@
+"""The affine map."""
+
+from typing import Any
+
+from torch import Tensor
+
+from smoothflow.families.base import BuiltInFamily
+from smoothflow.families.constraints import positive
+from smoothflow.kernels import Member
+from smoothflow.kernels.ranges import LOG_SCALE_BOUND
+from smoothflow.storage import stored
+
+
+@stored("affine")
+class Affine(BuiltInFamily):
+    """y = a x + b, with raw parameters (b, a) and |log a| < 8."""
+
+    n_params = 2
+    members = (Member("affine", 2),)
+
+    def arguments(self) -> dict[str, Any]:
+        return {}
+
+    def plain(self, value: Tensor, raw: Tensor, inverse: bool) -> tuple[Tensor, Tensor]:
+        shift, scale = raw[..., 0], positive(raw[..., 1], LOG_SCALE_BOUND)
+        result = (value - shift) / scale if inverse else value * scale + shift
+        log_slope = -scale.log() if inverse else scale.log()
+        return result, log_slope.expand_as(result).masked_fill(result.isnan(), float("nan"))

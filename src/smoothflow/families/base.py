@@ -1,0 +1,66 @@
+"""What a family is, and how the built-in ones choose between their two back ends."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from torch import Tensor
+
+from smoothflow.kernels import Member, apply_fused, should_fuse
+
+
+class Family(ABC):
+    """An increasing map of the real line, chosen by `n_params` unconstrained numbers.
+
+    `raw` has shape `(..., n_params)` and any strides, and its leading axes broadcast against the
+    input. All zeros gives the identity. Both directions return the value and the logarithm of
+    that direction's slope, each in the broadcast shape.
+    """
+
+    n_params: int
+
+    @abstractmethod
+    def forward(self, x: Tensor, raw: Tensor) -> tuple[Tensor, Tensor]:
+        """Return y and log dy/dx."""
+
+    @abstractmethod
+    def inverse(self, y: Tensor, raw: Tensor) -> tuple[Tensor, Tensor]:
+        """Return x and log dx/dy."""
+
+
+class BuiltInFamily(Family):
+    """A family written in plain PyTorch, which runs fused where it lists kernel `members`."""
+
+    members: tuple[Member, ...] = ()
+
+    @abstractmethod
+    def plain(self, value: Tensor, raw: Tensor, inverse: bool) -> tuple[Tensor, Tensor]:
+        """Either direction in PyTorch operations: the specification of the kernels."""
+
+    @abstractmethod
+    def arguments(self) -> dict[str, Any]:
+        """The keywords that describe this family in a model file."""
+
+    def forward(self, x: Tensor, raw: Tensor) -> tuple[Tensor, Tensor]:
+        return self._apply(x, raw, False)
+
+    def inverse(self, y: Tensor, raw: Tensor) -> tuple[Tensor, Tensor]:
+        return self._apply(y, raw, True)
+
+    def _apply(self, value: Tensor, raw: Tensor, inverse: bool) -> tuple[Tensor, Tensor]:
+        if raw.ndim == 0 or raw.shape[-1] != self.n_params:
+            raise ValueError(
+                f"{self!r} needs raw of shape (..., {self.n_params}), not {tuple(raw.shape)}"
+            )
+        if self.members and should_fuse(value, raw):
+            return apply_fused(self.members, self.plain, value, raw, inverse)
+        return self.plain(value, raw, inverse)
+
+    def __repr__(self) -> str:
+        listed = ", ".join(f"{key}={item!r}" for key, item in self.arguments().items())
+        return f"{type(self).__name__}({listed})"
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash(repr(self))

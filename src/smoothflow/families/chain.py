@@ -1,0 +1,52 @@
+"""Families composed."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from smoothflow.families.base import BuiltInFamily, Family
+from smoothflow.kernels import Member
+from smoothflow.storage import stored
+
+
+@stored("chain")
+class Chain(BuiltInFamily):
+    """Several families applied left to right, with their raw parameters side by side.
+
+    `Chain(SinhConjugation(depth=1), Spline())` is the paper's "spline+". A chain whose links all
+    have kernels runs as one kernel call.
+    """
+
+    def __init__(self, *families: Family) -> None:
+        if not families or not all(isinstance(family, Family) for family in families):
+            raise ValueError("Chain takes one or more families, as in Chain(Affine(), Spline())")
+        self.families = families
+        self.n_params = sum(family.n_params for family in families)
+        links = [_members_of(family) for family in families]
+        self.members = sum(links, ()) if all(links) else ()
+
+    def arguments(self) -> dict[str, Any]:
+        return {"families": list(self.families)}
+
+    @classmethod
+    def from_arguments(cls, families: list[Family]) -> "Chain":
+        return cls(*families)
+
+    def plain(self, value: Tensor, raw: Tensor, inverse: bool) -> tuple[Tensor, Tensor]:
+        sizes = [family.n_params for family in self.families]
+        links = list(zip(self.families, raw.split(sizes, -1), strict=True))
+        total = torch.zeros_like(value)
+        for family, share in reversed(links) if inverse else links:
+            value, log_slope = (family.inverse if inverse else family.forward)(value, share)
+            total = total + log_slope
+        return value, total
+
+    def __repr__(self) -> str:
+        return f"Chain({', '.join(map(repr, self.families))})"
+
+
+def _members_of(family: Family) -> tuple[Member, ...]:
+    # A user's subclass may have changed the map, so its own methods must run.
+    is_ours = type(family).__module__.startswith("smoothflow.")
+    return family.members if is_ours and isinstance(family, BuiltInFamily) else ()

@@ -1,0 +1,38 @@
+"""The names by which builders and the command line take a family."""
+
+from smoothflow.families.affine import Affine
+from smoothflow.families.base import Family
+from smoothflow.families.chain import Chain
+from smoothflow.families.cubic_conjugation import CubicConjugation
+from smoothflow.families.cubic_rational import CubicRational
+from smoothflow.families.sinh_conjugation import SinhConjugation
+from smoothflow.families.spline import Spline
+
+_STACKS = {
+    "cubic-conjugation": CubicConjugation,
+    "cubic-rational": CubicRational,
+    "sinh-conjugation": SinhConjugation,
+}
+FAMILY_NAMES = (*_STACKS, "affine", "spline", "spline+")
+
+
+def resolve_family(family: Family | str | None = None, *, depth: int = 8) -> Family:
+    """A family as it is, or the one that a name stands for; None is "cubic-conjugation".
+
+    A stack cannot rescale the tails, so its name stands for an affine map chained with `depth`
+    members.
+    """
+    if isinstance(family, Family):
+        return family
+    name = "cubic-conjugation" if family is None else str(family).replace("_", "-")
+    if name in _STACKS:
+        return Chain(Affine(), _STACKS[name](depth))
+    if name == "affine":
+        return Affine()
+    if name == "spline":
+        return Spline()
+    if name == "spline+":
+        return Chain(SinhConjugation(depth=1), Spline())
+    raise ValueError(
+        f"unknown family {family!r}: pass an instance of Family, or one of {', '.join(FAMILY_NAMES)}"
+    )

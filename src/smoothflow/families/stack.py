@@ -1,0 +1,67 @@
+"""What the three analytic families share: members with a centre and a width, composed."""
+
+import math
+from abc import abstractmethod
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from smoothflow.families.base import BuiltInFamily
+from smoothflow.families.constraints import positive
+from smoothflow.kernels import Member
+from smoothflow.kernels.ranges import LOG_WIDTH_BOUND, RAW_LIMIT, cubic_reach
+from smoothflow.validation import require_count
+
+
+class Stack(BuiltInFamily):
+    """`depth` members, each moving x by σ d(u), where u = (x − γ)/σ.
+
+    `raw` lists the members in order, each as its centre γ, its width σ and then its shape.
+    Adding a displacement to x keeps its precision far from the centre, and lets u be clamped
+    where the member no longer bends, so that nothing overflows.
+    """
+
+    kind: ClassVar[str]
+    member_params: ClassVar[int]
+
+    def __init__(self, depth: int = 8, *, span: tuple[float, float] = (-2.0, 2.0)) -> None:
+        self.depth = require_count("depth", depth)
+        low, high = self.span = (float(span[0]), float(span[1]))
+        if not -math.inf < low <= high < math.inf:
+            raise ValueError(f"span must be two finite numbers, the lower first, not {span!r}")
+        self.n_params = self.depth * self.member_params
+        # Members that started at one centre would receive identical gradients for ever.
+        fractions = [index / (depth - 1) for index in range(depth)] if depth > 1 else [0.5]
+        self.members = tuple(
+            Member(self.kind, self.member_params, low + (high - low) * fraction)
+            for fraction in fractions
+        )
+
+    def arguments(self) -> dict[str, Any]:
+        return {"depth": self.depth, "span": self.span}
+
+    def reach(self, dtype: torch.dtype) -> float:
+        """The |u| at which a member's displacement has settled, to the precision of `dtype`."""
+        return cubic_reach(torch.finfo(dtype).max)
+
+    @abstractmethod
+    def displace(self, u: Tensor, shape: list[Tensor], inverse: bool) -> tuple[Tensor, Tensor]:
+        """One member's displacement, in units of its width, and its slope."""
+
+    def plain(self, value: Tensor, raw: Tensor, inverse: bool) -> tuple[Tensor, Tensor]:
+        raw = raw.to(torch.promote_types(value.dtype, raw.dtype)).clamp(-RAW_LIMIT, RAW_LIMIT)
+        reach = self.reach(raw.dtype)
+        far = reach * math.exp(LOG_WIDTH_BOUND)
+        parameters = raw.unbind(-1)
+        log_slope = torch.zeros_like(value)
+        for index in reversed(range(self.depth)) if inverse else range(self.depth):
+            first = index * self.member_params
+            centre, raw_width, *shape = parameters[first : first + self.member_params]
+            width = positive(raw_width, LOG_WIDTH_BOUND)
+            # Clamped before dividing, or the quotient's gradient would be zero times infinity.
+            distance = (value - (centre + self.members[index].offset)).clamp(-far, far)
+            step, slope = self.displace((distance / width).clamp(-reach, reach), shape, inverse)
+            value = value + width * step
+            log_slope = log_slope + slope.log()
+        return value, log_slope

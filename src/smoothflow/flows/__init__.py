@@ -1,0 +1,7 @@
+"""Flows, their base distributions and the builders for vectors."""
+
+from smoothflow.flows.bases import Normal, StudentT
+from smoothflow.flows.builders import autoregressive_flow, coupling_flow
+from smoothflow.flows.flow import Flow
+
+__all__ = ["Flow", "Normal", "StudentT", "autoregressive_flow", "coupling_flow"]

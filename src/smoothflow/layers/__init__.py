@@ -1,0 +1,23 @@
+"""Invertible modules that decide where a family's parameters come from."""
+
+from smoothflow.layers.autoregressive import Autoregressive
+from smoothflow.layers.base import Inverse, Layer
+from smoothflow.layers.coupling import Coupling
+from smoothflow.layers.elementwise import Elementwise
+from smoothflow.layers.mixing import LU, Permutation, Rotation
+from smoothflow.layers.networks import MLP
+from smoothflow.layers.scaling import Standardize, Whiten
+
+__all__ = [
+    "LU",
+    "MLP",
+    "Autoregressive",
+    "Coupling",
+    "Elementwise",
+    "Inverse",
+    "Layer",
+    "Permutation",
+    "Rotation",
+    "Standardize",
+    "Whiten",
+]

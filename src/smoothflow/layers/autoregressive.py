@@ -1,0 +1,120 @@
+"""The masked autoregressive layer."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from smoothflow.families import Family, resolve_family
+from smoothflow.layers.base import Layer
+from smoothflow.layers.networks import (
+    HIDDEN,
+    MLP,
+    NetworkFactory,
+    join_context,
+    make_network,
+    raw_parameters,
+    zero_last_linear,
+)
+from smoothflow.storage import stored
+from smoothflow.validation import require_count
+
+
+@stored("masked_mlp")
+class MaskedMLP(MLP):
+    """An MLP whose outputs for a feature see only earlier features and the context.
+
+    Each unit has a degree, the number of leading features that it may see (Germain et al., 2015).
+    """
+
+    def __init__(self, features: int, context: int, n_params: int, hidden: Sequence[int]) -> None:
+        super().__init__(features + context, features * n_params, hidden=hidden)
+        self.features, self.context, self.n_params = features, context, n_params
+        lowest = 0 if context or features == 1 else 1
+        degrees = [
+            torch.cat([torch.arange(1, features + 1), torch.zeros(context, dtype=torch.long)]),
+            *(lowest + torch.arange(width) * (features - lowest) // width for width in hidden),
+            torch.arange(features).repeat(n_params),
+        ]
+        for linear, (before, after) in zip(self.linears, pairwise(degrees), strict=True):
+            linear.register_buffer("mask", before <= after[:, None], persistent=False)
+        zero_last_linear(self, self.outputs)
+
+    def arguments(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("features", "context", "n_params", "hidden")}
+
+    def weights_and_biases(self) -> list[Tensor]:
+        linears: Any = self.linears
+        return [tensor for each in linears for tensor in (each.weight * each.mask, each.bias)]
+
+
+@stored("autoregressive")
+class Autoregressive(Layer):
+    """Maps each feature given all earlier ones: one pass forward, one pass per feature back.
+
+    The default is one masked network. Nothing can mask an unknown module, so a `network` factory
+    `(inputs, outputs) -> Module` is called once per feature, for that feature's inputs alone.
+    """
+
+    def __init__(
+        self,
+        features: int,
+        *,
+        family: Family | str | None = None,
+        context: int = 0,
+        hidden: Sequence[int] = HIDDEN,
+        network: NetworkFactory | MaskedMLP | list[nn.Module] | None = None,
+    ) -> None:
+        super().__init__()
+        self.features = require_count("features", features)
+        self.context = require_count("context", context, least=0)
+        self.family = resolve_family(family)
+        n_params = self.family.n_params
+        self.network: MaskedMLP | nn.ModuleList
+        if network is None or isinstance(network, MaskedMLP):
+            self.network = network or MaskedMLP(features, context, n_params, hidden)
+        elif isinstance(network, nn.Module):
+            raise ValueError("an autoregressive layer needs a network factory, not a ready module")
+        elif isinstance(network, list):
+            self.network = nn.ModuleList(network)
+        else:
+            self.network = nn.ModuleList(
+                make_network(network, index + context, n_params, hidden)
+                for index in range(features)
+            )
+
+    def arguments(self) -> dict[str, Any]:
+        network = self.network if isinstance(self.network, MaskedMLP) else list(self.network)
+        names = ("features", "family", "context")
+        return {**{name: getattr(self, name) for name in names}, "network": network}
+
+    def forward(self, x: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        if isinstance(self.network, MaskedMLP):
+            raw = self._masked_raw(x, context)
+        else:
+            each = [self._raw_of_next(x[..., :index], context) for index in range(self.features)]
+            raw = torch.cat(torch.broadcast_tensors(*each), -2)
+        z, log_slope = self.family.forward(x, raw)
+        return z, log_slope.sum(-1)
+
+    def inverse(self, z: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        x = join_context(z, context, self.context)[..., :0]
+        log_det = z.new_zeros(())
+        for column in z.split(1, -1):
+            column, log_slope = self.family.inverse(column, self._raw_of_next(x, context))
+            x, log_det = torch.cat([x, column], -1), log_det + log_slope.squeeze(-1)
+        return x, log_det
+
+    def _masked_raw(self, x: Tensor, context: Tensor | None) -> Tensor:
+        inputs = join_context(x, context, self.context)
+        return raw_parameters(self.network, inputs, self.features, self.family.n_params)
+
+    def _raw_of_next(self, earlier: Tensor, context: Tensor | None) -> Tensor:
+        index = earlier.shape[-1]
+        if isinstance(self.network, MaskedMLP):
+            padded = nn.functional.pad(earlier, (0, self.features - index))
+            return self._masked_raw(padded, context)[..., index : index + 1, :]
+        inputs = join_context(earlier, context, self.context)
+        return raw_parameters(self.network[index], inputs, 1, self.family.n_params)

@@ -1,0 +1,56 @@
+"""One scalar map per feature."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from smoothflow.families import Family, resolve_family
+from smoothflow.layers.base import Layer
+from smoothflow.layers.networks import (
+    HIDDEN,
+    NetworkFactory,
+    join_context,
+    make_network,
+    raw_parameters,
+)
+from smoothflow.storage import stored
+from smoothflow.validation import require_count
+
+
+@stored("elementwise")
+class Elementwise(Layer):
+    """Maps each feature on its own. The parameters are learned, or come from the context."""
+
+    def __init__(
+        self,
+        features: int,
+        *,
+        family: Family | str | None = None,
+        context: int = 0,
+        hidden: Sequence[int] = HIDDEN,
+        network: NetworkFactory | nn.Module | None = None,
+    ) -> None:
+        super().__init__()
+        self.features = require_count("features", features)
+        self.context = require_count("context", context, least=0)
+        self.family = resolve_family(family)
+        self.network = make_network(network, context, features * self.family.n_params, hidden)
+
+    def arguments(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("features", "family", "context", "network")}
+
+    def raw(self, context: Tensor | None = None) -> Tensor:
+        """The family's raw parameters, of shape `(*context batch, features, n_params)`."""
+        nothing = torch.empty(0) if context is None else context.new_empty(0)
+        inputs = join_context(nothing, context, self.context)
+        return raw_parameters(self.network, inputs, self.features, self.family.n_params)
+
+    def forward(self, x: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        z, log_slope = self.family.forward(x, self.raw(context))
+        return z, log_slope.sum(-1)
+
+    def inverse(self, z: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        x, log_slope = self.family.inverse(z, self.raw(context))
+        return x, log_slope.sum(-1)

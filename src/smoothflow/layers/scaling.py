@@ -1,0 +1,79 @@
+"""Fixed linear layers that take their values from the training data."""
+
+import torch
+from torch import Tensor
+
+from smoothflow.layers.mixing import VectorLayer, divide, multiply
+from smoothflow.storage import stored
+
+
+@stored("standardize")
+class Standardize(VectorLayer):
+    """z = (x − mean)/scale per feature. It is the identity until `fit` shows it data."""
+
+    mean: Tensor
+    scale: Tensor
+    initialized: Tensor
+
+    def __init__(self, features: int) -> None:
+        super().__init__(features)
+        self.register_buffer("mean", torch.zeros(features))
+        self.register_buffer("scale", torch.ones(features))
+        self.register_buffer("initialized", torch.tensor(False))
+
+    def needs_data(self) -> bool:
+        return not self.initialized
+
+    def initialize(self, x: Tensor, weights: Tensor | None = None) -> None:
+        rows, shares = _weighted_rows(x, weights)
+        mean = shares @ rows
+        scale = (shares @ (rows - mean).square()).sqrt()
+        self.mean.copy_(mean)
+        # A constant feature has no scale, and its computed one would be rounding noise.
+        self.scale.copy_(torch.where((rows != rows[0]).any(0), scale, 1.0))
+        self.initialized.fill_(True)
+
+    def forward(self, x: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        return (x - self.mean) / self.scale, (-self.scale.log().sum()).expand(x.shape[:-1])
+
+    def inverse(self, z: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        return z * self.scale + self.mean, self.scale.log().sum().expand(z.shape[:-1])
+
+
+@stored("whiten")
+class Whiten(Standardize):
+    """Standardises, then removes correlations with a Cholesky factor of the data's.
+
+    It is the identity until `fit` shows it data.
+    """
+
+    factor: Tensor
+    # Keeps the factor invertible when features are collinear or outnumber the rows.
+    RIDGE = 1e-6
+
+    def __init__(self, features: int) -> None:
+        super().__init__(features)
+        self.register_buffer("factor", torch.eye(features))
+
+    def initialize(self, x: Tensor, weights: Tensor | None = None) -> None:
+        super().initialize(x, weights)
+        rows, shares = _weighted_rows(x, weights)
+        standard = (rows - shares @ rows) / self.scale.cpu()
+        correlation = standard.T @ (standard * shares[:, None])
+        self.factor.copy_(torch.linalg.cholesky(correlation.fill_diagonal_(1 + self.RIDGE)))
+
+    def forward(self, x: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        standard, log_det = super().forward(x)
+        z = divide(self.factor, standard, upper=False)
+        return z, log_det - self.factor.diagonal().log().sum()
+
+    def inverse(self, z: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        x, log_det = super().inverse(multiply(self.factor, z))
+        return x, log_det + self.factor.diagonal().log().sum()
+
+
+def _weighted_rows(x: Tensor, weights: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Rows and shares that sum to one, in float64 and so on the CPU, which always has it."""
+    rows = x.detach().reshape(-1, x.shape[-1]).cpu().double()
+    shares = torch.ones_like(rows[:, 0]) if weights is None else weights.cpu().double()
+    return rows, shares / shares.sum()

@@ -1,0 +1,6 @@
+"""One training loop, and the objectives that drive it."""
+
+from smoothflow.training.likelihood import fit
+from smoothflow.training.result import FitResult
+
+__all__ = ["FitResult", "fit"]

@@ -1,0 +1,85 @@
+"""A run's whole state on disk, so that a killed run resumes."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from smoothflow.storage import (
+    ModelFileError,
+    PathLike,
+    read_container,
+    with_prefix,
+    write_container,
+)
+from smoothflow.training.result import Check
+from smoothflow.training.weights import Weights
+
+
+@dataclass
+class Tally:
+    """The numbers that the loop keeps about a run."""
+
+    steps: int = 0
+    seconds: float = 0.0
+    skipped_steps: int = 0
+    best_step: int = 0
+    best_loss: float = float("inf")
+    gain_step: int = 0
+    """The last check that beat `gain_loss` by the tolerance."""
+    gain_loss: float = float("inf")
+    cool_down: tuple[int, int] | None = None
+    """The first and last step of the final fall in the learning rate, once it has begun."""
+    recoveries: int = 0
+    trouble: float = 0.0
+    """A fading count of skipped steps."""
+    typical_norm: float = 0.0
+    history: list[Check] = field(default_factory=list)
+
+
+def _in_place(weights: Weights) -> dict[str, Tensor]:
+    return {
+        **weights.module.state_dict(prefix="live."),
+        **{f"best.{name}": tensor for name, tensor in weights.best.items()},
+        **{f"averaged.{index}": tensor for index, tensor in enumerate(weights.averaged)},
+    }
+
+
+def write_checkpoint(
+    path: PathLike,
+    tally: Tally,
+    weights: Weights,
+    optimizer: torch.optim.Optimizer,
+    generator: torch.Generator | None,
+) -> None:
+    tensors = _in_place(weights)
+    for index, state in optimizer.state_dict()["state"].items():
+        tensors |= {f"optimizer.{index}.{name}": torch.as_tensor(state[name]) for name in state}
+    if generator is not None:
+        tensors["generator"] = generator.get_state()
+    write_container(path, {"checkpoint": vars(tally)}, tensors)
+
+
+def read_checkpoint(
+    path: PathLike,
+    weights: Weights,
+    optimizer: torch.optim.Optimizer,
+    generator: torch.Generator | None,
+) -> Tally:
+    """Put a checkpoint's state into the weights, optimiser and generator, and return its tally."""
+    content, tensors = read_container(path, "checkpoint")
+    targets = _in_place(weights)
+    saved = {name for name in tensors if not name.startswith(("optimizer.", "generator"))}
+    if saved != set(targets) or any(tensors[name].shape != targets[name].shape for name in saved):
+        raise ModelFileError(f"{path} is the checkpoint of another model: delete or rename it")
+    for name, target in targets.items():
+        target.copy_(tensors[name])
+    states: dict[int, dict[str, Any]] = {}
+    for name, tensor in with_prefix(tensors, "optimizer.").items():
+        index, key = name.split(".", 1)
+        states.setdefault(int(index), {})[key] = tensor
+    optimizer.load_state_dict({**optimizer.state_dict(), "state": states})
+    if generator is not None:
+        generator.set_state(tensors["generator"])
+    return Tally(**{**content, "history": [Check(*check) for check in content["history"]]})

@@ -1,0 +1,233 @@
+"""The one training loop."""
+
+import math
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Protocol
+
+import torch
+from torch import Tensor, nn
+
+from smoothflow.randomness import seeded
+from smoothflow.training.checkpoint import Tally, read_checkpoint, write_checkpoint
+from smoothflow.training.progress import progress_bar
+from smoothflow.training.result import Check, FitResult, Reason
+from smoothflow.training.schedule import Settings
+from smoothflow.training.weights import Weights
+
+__all__ = ["Objective", "Settings", "train"]
+
+# A gradient is cut to this multiple of the recent norm, which needs no scale from the user.
+_CLIP = 2.0
+# With the fading below, this is fourteen skipped steps in a row, or every second step for long.
+_MOST_TROUBLE = 10.0
+_TROUBLE_FADING = 0.95
+_MOST_RECOVERIES = 3
+
+
+class Objective(Protocol):
+    """What the loop minimises. A `generator` attribute, if there is one, joins the checkpoints."""
+
+    steps_per_check: int
+
+    def loss(self, progress: float) -> Tensor:
+        """The loss on a fresh batch. `progress` is the share of the budget used, if there is one."""
+
+    def validation_loss(self) -> float:
+        """The figure that chooses the best weights; computed in eval mode without gradients."""
+
+
+def train(module: nn.Module, objective: Objective, settings: Settings) -> FitResult:
+    """Train `module` in place, and leave it in eval mode with the weights that validated best.
+
+    When the validation loss stalls, the run returns to the best weights, lowers the learning rate
+    to zero and ends. A budget lowers it in the same way. A non-finite step is skipped; many of
+    them send the run back to the best weights at half the rate, and in the end stop it.
+    """
+    with seeded(settings.seed), torch.enable_grad(), progress_bar(settings.progress) as show:
+        run = _Run(module, objective, settings, show)
+        try:
+            reason = run.until_done()
+        except KeyboardInterrupt:
+            reason = "interrupted"
+            run.save_checkpoint()
+            run.check()
+        finally:
+            run.weights.restore_best()
+            module.zero_grad()
+            module.eval()
+    tally = run.tally
+    result = FitResult(
+        reason,
+        tally.steps,
+        run.seconds(),
+        tally.skipped_steps,
+        tally.best_step,
+        tally.best_loss,
+        tally.history,
+    )
+    if reason == "diverged":
+        warnings.warn(result.message, RuntimeWarning, stacklevel=3)
+    elif not math.isfinite(result.best_loss):
+        warnings.warn("the validation loss was never finite", RuntimeWarning, stacklevel=3)
+    return result
+
+
+class _Run:
+    def __init__(
+        self,
+        module: nn.Module,
+        objective: Objective,
+        settings: Settings,
+        show: Callable[[Check, float], None],
+    ) -> None:
+        self.module, self.objective, self.settings, self.show = module, objective, settings, show
+        self.weights = Weights(module, average=settings.average)
+        if not self.weights.live:
+            raise ValueError("the model has no trainable parameters")
+        self.optimizer = _make_optimizer(module, settings)
+        self.peak_rates = [group["lr"] for group in self.optimizer.param_groups]
+        self.generator = getattr(objective, "generator", None)
+        self.tally = Tally()
+        if settings.checkpoint is not None and Path(settings.checkpoint).exists():
+            self.tally = read_checkpoint(
+                settings.checkpoint, self.weights, self.optimizer, self.generator
+            )
+        self.started = time.perf_counter() - self.tally.seconds
+        self.losses: list[float] = []
+
+    def seconds(self) -> float:
+        return time.perf_counter() - self.started
+
+    def until_done(self) -> Reason:
+        tally = self.tally
+        # Written at once, so that a path that cannot be written fails before any work is lost.
+        self.save_checkpoint()
+        self.check()
+        while (reason := self._reason_to_stop()) is None:
+            self._step()
+            if tally.steps % self.objective.steps_per_check == 0:
+                self.check()
+                self._cool_down_if_stalled()
+            if self.seconds() - tally.seconds > self.settings.checkpoint_seconds:
+                self.save_checkpoint()
+        self.check()
+        if self.weights.averaged and tally.steps:
+            # After a full decay the last weights are often better than their average.
+            self._validate()
+        self.save_checkpoint()
+        return reason
+
+    def _reason_to_stop(self) -> Reason | None:
+        tally, settings = self.tally, self.settings
+        if tally.recoveries > _MOST_RECOVERIES:
+            return "diverged"
+        if settings.max_steps is not None and tally.steps >= settings.max_steps:
+            return "max_steps"
+        if settings.max_seconds is not None and self.seconds() >= settings.max_seconds:
+            return "max_seconds"
+        if tally.cool_down is not None and tally.steps >= tally.cool_down[1]:
+            return "converged"
+        return None
+
+    def _step(self) -> None:
+        tally, seconds = self.tally, self.seconds()
+        for parameter in self.weights.live:
+            parameter.grad = None
+        loss = self.objective.loss(self.settings.used(tally.steps, seconds))
+        value = loss.item()
+        if math.isfinite(value) and self._clipped_backward(loss):
+            self._set_rate(seconds)
+            self.optimizer.step()
+            self.losses.append(value)
+        else:
+            tally.skipped_steps += 1
+            tally.trouble += 1
+        tally.steps += 1
+        self.weights.update_average(tally.steps)
+        if tally.trouble > _MOST_TROUBLE:
+            self.weights.restore_best()
+            self.optimizer.state.clear()
+            tally.recoveries += 1
+            tally.trouble = tally.typical_norm = 0.0
+        tally.trouble *= _TROUBLE_FADING
+
+    def _clipped_backward(self, loss: Tensor) -> bool:
+        """Compute and clip the gradient, and say whether it is finite."""
+        loss.backward()
+        gradients = [each.grad for each in self.weights.live if each.grad is not None]
+        norm = torch.nn.utils.get_total_norm(gradients, foreach=True).item()
+        if not math.isfinite(norm):
+            return False
+        typical = self.tally.typical_norm or norm
+        if norm > _CLIP * typical:
+            torch._foreach_mul_(gradients, _CLIP * typical / norm)
+        self.tally.typical_norm = 0.9 * typical + 0.1 * min(norm, _CLIP * typical)
+        return True
+
+    def _set_rate(self, seconds: float) -> None:
+        tally = self.tally
+        factor = self.settings.rate(tally.steps, seconds)
+        if tally.cool_down is not None:
+            first, last = tally.cool_down
+            factor = min(factor, 0.5 * (last - tally.steps) / (last - first))
+        for group, peak in zip(self.optimizer.param_groups, self.peak_rates, strict=True):
+            group["lr"] = peak * factor * 0.5**tally.recoveries
+
+    def check(self) -> None:
+        """Validate the averaged weights and add a point to the learning curve."""
+        tally = self.tally
+        if tally.history and tally.history[-1].step == tally.steps:
+            self.module.train()
+            return
+        with self.weights.using_average():
+            loss = self._validate()
+        train_loss = math.fsum(self.losses) / len(self.losses) if self.losses else math.nan
+        self.losses.clear()
+        tally.history.append(Check(tally.steps, self.seconds(), train_loss, loss))
+        self.show(tally.history[-1], self.settings.used(tally.steps, self.seconds()))
+
+    def _validate(self) -> float:
+        tally = self.tally
+        self.module.eval()
+        with torch.no_grad():
+            loss = float(self.objective.validation_loss())
+        self.module.train()
+        if math.isfinite(loss) and loss < tally.best_loss:
+            self.weights.keep_as_best()
+            tally.best_step, tally.best_loss = tally.steps, loss
+            if loss < tally.gain_loss - self.settings.tolerance:
+                tally.gain_step, tally.gain_loss = tally.steps, loss
+        return loss
+
+    def _cool_down_if_stalled(self) -> None:
+        tally, patience = self.tally, self.settings.patience
+        if patience is None or tally.cool_down is not None:
+            return
+        # Progress slows as a run goes on, so the patience grows with it.
+        per_check = self.objective.steps_per_check
+        if tally.steps - tally.gain_step >= max(patience * per_check, tally.gain_step // 4):
+            self.weights.restore_best()
+            length = max(2 * per_check, tally.best_step // 2)
+            tally.cool_down = (tally.steps, tally.steps + length)
+
+    def save_checkpoint(self) -> None:
+        self.tally.seconds = self.seconds()
+        if self.settings.checkpoint is not None:
+            write_checkpoint(
+                self.settings.checkpoint, self.tally, self.weights, self.optimizer, self.generator
+            )
+
+
+def _make_optimizer(module: nn.Module, settings: Settings) -> torch.optim.Optimizer:
+    parameters = [each for each in module.parameters() if each.requires_grad]
+    if settings.optimizer is not None:
+        return settings.optimizer(parameters)
+    # Biases and a family's own raw parameters are vectors, and are not pulled towards zero.
+    groups = [
+        {"params": [p for p in parameters if p.ndim > 1], "weight_decay": settings.weight_decay},
+        {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0},
+    ]
+    return torch.optim.AdamW(groups, lr=settings.learning_rate, betas=(0.9, 0.99), fused=True)

@@ -1,0 +1,58 @@
+"""When a run ends, and the learning rate on the way there."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+from smoothflow.storage import PathLike
+from smoothflow.validation import require_count, require_positive
+
+_WARM_UP_STEPS = 50
+# The rate holds until this share of the budget is left. A run that ends by itself before then
+# never consults the clock, and so is reproducible.
+_DECAY_SHARE = 0.6
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The options of the training loop."""
+
+    max_seconds: float | None = None
+    max_steps: int | None = None
+    learning_rate: float = 3e-3
+    weight_decay: float = 0.0
+    patience: int | None = 8
+    """Checks without a gain of `tolerance` before the run cools down and ends; None never."""
+    tolerance: float = 1e-3
+    average: bool = True
+    """Validate and keep a running average of the weights, which removes the steps' noise."""
+    seed: int | None = None
+    progress: bool | None = None
+    """Show a progress bar; None shows it on a terminal only."""
+    checkpoint: PathLike | None = None
+    checkpoint_seconds: float = 30.0
+    optimizer: Callable[[list[nn.Parameter]], torch.optim.Optimizer] | None = None
+    """Builds an optimiser in place of AdamW. The schedule scales each group's own rate."""
+
+    def __post_init__(self) -> None:
+        require_positive("learning_rate", self.learning_rate)
+        if self.max_seconds is not None:
+            require_positive("max_seconds", self.max_seconds)
+        if self.max_steps is not None:
+            require_count("max_steps", self.max_steps, least=0)
+        if self.patience is not None:
+            require_count("patience", self.patience)
+        elif self.max_steps is None and self.max_seconds is None:
+            raise ValueError("without patience the fit never ends: set max_steps or max_seconds")
+
+    def used(self, steps: int, seconds: float) -> float:
+        """The share of the budget that is spent: zero without a budget."""
+        by_steps = steps / self.max_steps if self.max_steps else 0.0
+        return min(1.0, max(by_steps, seconds / self.max_seconds if self.max_seconds else 0.0))
+
+    def rate(self, steps: int, seconds: float) -> float:
+        """The learning rate's factor: a short rise, a plateau, then a straight fall to zero."""
+        warm_up = min(_WARM_UP_STEPS, (self.max_steps or 10 * _WARM_UP_STEPS) / 10)
+        return min((steps + 1) / warm_up, 1.0, (1 - self.used(steps, seconds)) / _DECAY_SHARE)
