@@ -8,9 +8,13 @@ from torch.nn.functional import pad
 
 from smoothflow.families.base import BuiltInFamily
 from smoothflow.families.constraints import positive
+from smoothflow.kernels import Member
 from smoothflow.kernels.ranges import LOG_BIN_BOUND, LOG_KNOT_SLOPE_BOUND
 from smoothflow.storage import stored
 from smoothflow.validation import require_count, require_positive
+
+# The kernel is unrolled over the bins, and more of them would take long to compile.
+_MOST_FUSED_BINS = 32
 
 
 @stored("spline")
@@ -25,6 +29,8 @@ class Spline(BuiltInFamily):
         self.bins = require_count("bins", bins, least=2)
         self.bound = require_positive("bound", bound)
         self.n_params = 3 * self.bins - 1
+        if self.bins <= _MOST_FUSED_BINS:
+            self.members = (Member("spline", self.n_params, self.bound),)
 
     def arguments(self) -> dict[str, Any]:
         return {"bins": self.bins, "bound": self.bound}

@@ -60,7 +60,7 @@ class Stack(BuiltInFamily):
             centre, raw_width, *shape = parameters[first : first + self.member_params]
             width = positive(raw_width, LOG_WIDTH_BOUND)
             # Clamped before dividing, or the quotient's gradient would be zero times infinity.
-            distance = (value - (centre + self.members[index].offset)).clamp(-far, far)
+            distance = (value - (centre + self.members[index].constant)).clamp(-far, far)
             step, slope = self.displace((distance / width).clamp(-reach, reach), shape, inverse)
             value = value + width * step
             log_slope = log_slope + slope.log()
