@@ -1,6 +1,7 @@
 """A run's whole state on disk, so that a killed run resumes."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -52,13 +53,22 @@ def write_checkpoint(
     weights: Weights,
     optimizer: torch.optim.Optimizer,
     generator: torch.Generator | None,
+    objective_state: dict[str, Tensor],
 ) -> None:
     tensors = _in_place(weights)
+    tensors |= {f"objective.{name}": tensor for name, tensor in objective_state.items()}
     for index, state in optimizer.state_dict()["state"].items():
         tensors |= {f"optimizer.{index}.{name}": torch.as_tensor(state[name]) for name in state}
     if generator is not None:
         tensors["generator"] = generator.get_state()
     write_container(path, {"checkpoint": vars(tally)}, tensors)
+
+
+def read_objective_state(path: PathLike | None) -> dict[str, Tensor] | None:
+    """What the objective kept in a checkpoint, or None if there is no checkpoint to resume."""
+    if path is None or not Path(path).exists():
+        return None
+    return with_prefix(read_container(path, "checkpoint")[1], "objective.")
 
 
 def read_checkpoint(
@@ -70,7 +80,7 @@ def read_checkpoint(
     """Put a checkpoint's state into the weights, optimiser and generator, and return its tally."""
     content, tensors = read_container(path, "checkpoint")
     targets = _in_place(weights)
-    saved = {name for name in tensors if not name.startswith(("optimizer.", "generator"))}
+    saved = {name for name in tensors if name.startswith(("live.", "best.", "averaged."))}
     if saved != set(targets) or any(tensors[name].shape != targets[name].shape for name in saved):
         raise ModelFileError(f"{path} is the checkpoint of another model: delete or rename it")
     for name, target in targets.items():

@@ -28,7 +28,11 @@ _MOST_RECOVERIES = 3
 
 
 class Objective(Protocol):
-    """What the loop minimises. A `generator` attribute, if there is one, joins the checkpoints."""
+    """What the loop minimises.
+
+    Three members are optional. A `generator` and the tensors of `state()` join the checkpoints.
+    While `is_opening` is true, a stalled validation loss does not end the run.
+    """
 
     steps_per_check: int
 
@@ -90,7 +94,7 @@ class _Run:
         self.optimizer = _make_optimizer(module, settings)
         self.peak_rates = [group["lr"] for group in self.optimizer.param_groups]
         self.generator = getattr(objective, "generator", None)
-        self.tally = Tally()
+        self.tally = Tally(seconds=settings.spent_seconds)
         if settings.checkpoint is not None and Path(settings.checkpoint).exists():
             self.tally = read_checkpoint(
                 settings.checkpoint, self.weights, self.optimizer, self.generator
@@ -206,6 +210,8 @@ class _Run:
         tally, patience = self.tally, self.settings.patience
         if patience is None or tally.cool_down is not None:
             return
+        if getattr(self.objective, "is_opening", False):
+            tally.gain_step = tally.steps
         # Progress slows as a run goes on, so the patience grows with it.
         per_check = self.objective.steps_per_check
         if tally.steps - tally.gain_step >= max(patience * per_check, tally.gain_step // 4):
@@ -216,9 +222,9 @@ class _Run:
     def save_checkpoint(self) -> None:
         self.tally.seconds = self.seconds()
         if self.settings.checkpoint is not None:
-            write_checkpoint(
-                self.settings.checkpoint, self.tally, self.weights, self.optimizer, self.generator
-            )
+            state = getattr(self.objective, "state", dict)()
+            path = self.settings.checkpoint
+            write_checkpoint(path, self.tally, self.weights, self.optimizer, self.generator, state)
 
 
 def _make_optimizer(module: nn.Module, settings: Settings) -> torch.optim.Optimizer:

@@ -33,6 +33,8 @@ class Settings:
     """Show a progress bar; None shows it on a terminal only."""
     checkpoint: PathLike | None = None
     checkpoint_seconds: float = 30.0
+    spent_seconds: float = 0.0
+    """Time that went into preparing a new run, and counts towards `max_seconds`."""
     optimizer: Callable[[list[nn.Parameter]], torch.optim.Optimizer] | None = None
     """Builds an optimiser in place of AdamW. The schedule scales each group's own rate."""
 

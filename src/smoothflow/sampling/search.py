@@ -1,0 +1,154 @@
+"""Look for a target's mass with short Markov chains from dispersed starts."""
+
+import math
+import time
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from smoothflow.sampling.energy import EnergyError
+from smoothflow.sampling.target import Target
+from smoothflow.sampling.walkers import Slopes, Walkers
+
+_ROUNDS_PER_SPELL = 4
+_FEWEST_SPELLS, _MOST_SPELLS = 3, 40
+_TUNING_GLIDES, _RECORDED_GLIDES = 6, 16
+_LEAPS = 5
+_RUNAWAY = 1e13
+_SLOPE_ROWS = 512
+
+
+@dataclass
+class Survey:
+    """Chains that have settled, and what they then recorded, `(draws, chains, ...)`."""
+
+    walkers: Walkers
+    states: Tensor
+    values: Tensor
+    gradients: Tensor
+
+    def log_masses(self) -> Tensor:
+        """The Laplace estimate of log ∫ exp(−energy) over each chain's own neighbourhood."""
+        entropy = self.walkers.log_volume() + self.states.shape[2] * math.log(math.tau * math.e) / 2
+        return (entropy - self.values.mean(0)).nan_to_num(-math.inf, math.inf, -math.inf)
+
+    def weighty(self) -> Tensor:
+        """The chains whose neighbourhood may hold a share of the mass that matters."""
+        masses = self.log_masses()
+        return masses >= masses.max() - 8 - math.sqrt(self.states.shape[2]) / 2
+
+    def runs_away(self) -> bool:
+        """Whether the mass lies at infinity, as it does when exp(−energy) has no integral."""
+        return bool(_has_run_away(self.walkers)[self.weighty()].any())
+
+    def joined(self, other: "Survey") -> "Survey":
+        records = (
+            torch.cat([getattr(self, name), getattr(other, name)], 1)
+            for name in ("states", "values", "gradients")
+        )
+        return Survey(self.walkers.joined(other.walkers), *records)
+
+
+def forgiving_slopes(target: Target, *, need_gradient: bool = True) -> Slopes:
+    """The energy and its gradient for chains, to which any failure is a forbidden point.
+
+    Without a gradient, a Hamiltonian trajectory is a random-walk proposal, and still exact.
+    """
+    has_gradient = True
+
+    def slopes(u: Tensor) -> tuple[Tensor, Tensor]:
+        nonlocal has_gradient
+        if len(u) > _SLOPE_ROWS:
+            values, gradients = zip(*map(slopes, u.split(_SLOPE_ROWS)), strict=True)
+            return torch.cat(values), torch.cat(gradients)
+        lost = ~u.isfinite().all(1)
+        u = u.nan_to_num(0.0, 0.0, 0.0)
+        if has_gradient:
+            try:
+                value, gradient = target.slopes(u, lenient=True)
+            except EnergyError:
+                if need_gradient:
+                    raise
+                has_gradient = False
+        if not has_gradient:
+            value, gradient = target.values(u, lenient=True), torch.zeros_like(u)
+        lost |= ~value.isfinite()
+        return value.masked_fill(lost, math.inf), gradient.nan_to_num(0.0, 0.0, 0.0)
+
+    return slopes
+
+
+def scattered(
+    centres: Tensor, scale: Tensor | float, reach: tuple[float, float], generator: torch.Generator
+) -> Tensor:
+    """A point about each centre, at a distance that is log-uniform over `reach` times `scale`.
+
+    Every other point moves mainly along the diagonal, which independent coordinates almost never
+    do, and where the ordered states of fields and exchangeable models lie.
+    """
+    noise = torch.empty_like(centres).normal_(generator=generator)
+    noise[::2] = noise[::2, :1] + 0.3 * noise[::2].roll(1, 0)
+    radius = centres.new_empty(len(centres), 1).uniform_(*map(math.log, reach), generator=generator)
+    return centres + scale * radius.exp() * noise
+
+
+def dispersed_starts(
+    target: Target, known: Tensor, count: int, generator: torch.Generator
+) -> Tensor:
+    """Allowed points far from the `known` ones: around them, mirrored, and around the origin."""
+    spread = known.std(0)
+    homes = known[torch.randint(len(known), (count,), generator=generator)]
+    starts = scattered(homes, spread, (2.0, 100.0), generator)
+    some = count // 8
+    # Modes are often as far apart as they are from the origin, however narrow they are.
+    sizes = known.abs().mean(0).maximum(spread)
+    starts[:some] = scattered(homes[:some], sizes, (0.1, 3.0), generator)
+    signs = 2 * torch.randint(2, homes[:some].shape, generator=generator) - 1
+    signs[:2] = -1
+    starts[some : 2 * some] = homes[some : 2 * some] * signs
+    starts[2 * some : 4 * some] = scattered(0 * homes[: 2 * some], 1.0, (1.0, 30.0), generator)
+    for _ in range(12):
+        forbidden = ~target.values(starts, lenient=True).isfinite()
+        if not forbidden.any():
+            return starts
+        starts[forbidden] = (starts + homes)[forbidden] / 2
+    return torch.where(forbidden[:, None], homes, starts)
+
+
+def survey(
+    walkers: Walkers, slopes: Slopes, generator: torch.Generator, deadline: float = math.inf
+) -> Survey:
+    """Let each chain fall into a typical region and measure its shape, then record a short run."""
+    active = torch.arange(len(walkers.value))
+    features = walkers.position.shape[1]
+    for spell in range(_MOST_SPELLS):
+        some = walkers.take(active)
+        value, volume = some.value, some.log_volume()
+        for _ in range(_ROUNDS_PER_SPELL):
+            some.measure(slopes, generator)
+            some.descend(slopes)
+            some.glide(slopes, _LEAPS, generator, adapt=True)
+            if time.perf_counter() > deadline:
+                break
+        walkers.put(active, some)
+        if time.perf_counter() > deadline:
+            break
+        if spell + 1 >= _FEWEST_SPELLS:
+            falling = value - some.value > 3 + 2 * math.sqrt(features)
+            widening = some.log_volume() - volume > 2 + math.sqrt(features) / 2
+            active = active[(falling | widening) & ~_has_run_away(some)]
+            if len(active) == 0:
+                break
+    records = []
+    for glide in range(_TUNING_GLIDES + _RECORDED_GLIDES):
+        walkers.glide(slopes, _LEAPS, generator, adapt=glide < _TUNING_GLIDES)
+        records.append((walkers.position, walkers.value, walkers.gradient))
+        if glide >= 3 and time.perf_counter() > deadline:
+            break
+    return Survey(walkers, *map(torch.stack, zip(*records[-_RECORDED_GLIDES:], strict=True)))
+
+
+def _has_run_away(walkers: Walkers) -> Tensor:
+    reach = walkers.factor.flatten(1).abs().amax(1)
+    return (reach > _RUNAWAY) | (walkers.value < -(_RUNAWAY**2))

@@ -1,0 +1,142 @@
+"""A batch of Hamiltonian Monte Carlo chains, each of which measures its own surroundings."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+
+import torch
+from torch import Tensor
+
+Slopes = Callable[[Tensor], tuple[Tensor, Tensor]]
+
+# A full metric costs one gradient per feature at each measurement, and D² numbers per chain.
+_MOST_DENSE_FEATURES = 128
+_DIAGONAL_PROBES = 4
+_PROBE_LENGTH = 0.2
+# One measurement widens a direction at most 4 times and narrows it at most 30 times.
+_CURVATURE_RANGE = (1 / 16, 900.0)
+_DESCENT_LENGTHS = (4.0, 1.0, 1 / 4, 1 / 16, 1 / 256)
+
+
+@dataclass
+class Walkers:
+    """Chains at `position`, `(chains, features)`, with the energy's `value` and `gradient` there.
+
+    `factor` turns unit steps into steps of the local standard deviations. It is a matrix for each
+    chain or, with many features, only a diagonal.
+    """
+
+    position: Tensor
+    value: Tensor
+    gradient: Tensor
+    factor: Tensor
+    step: Tensor
+
+    @classmethod
+    def at(cls, position: Tensor, scale: Tensor, slopes: Slopes) -> "Walkers":
+        """Chains that start with `scale` as the guess of each feature's standard deviation."""
+        factor = scale.expand_as(position).clone()
+        if position.shape[1] <= _MOST_DENSE_FEATURES:
+            factor = factor.diag_embed()
+        step = position.new_full((len(position),), position.shape[1] ** -0.25)
+        return cls(position, *slopes(position), factor, step)
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    def take(self, index: Tensor) -> "Walkers":
+        return Walkers(**{name: tensor[index] for name, tensor in self.tensors().items()})
+
+    def put(self, index: Tensor, others: "Walkers") -> None:
+        for name, tensor in self.tensors().items():
+            tensor[index] = getattr(others, name)
+
+    def joined(self, others: "Walkers") -> "Walkers":
+        pairs = self.tensors().items()
+        return Walkers(**{name: torch.cat([mine, getattr(others, name)]) for name, mine in pairs})
+
+    @property
+    def is_dense(self) -> bool:
+        return self.factor.ndim == 3
+
+    def log_volume(self) -> Tensor:
+        return self.factor.slogdet()[1] if self.is_dense else self.factor.log().sum(1)
+
+    def push(self, unit: Tensor) -> Tensor:
+        """Unit steps `(..., chains, features)` as displacements."""
+        if self.is_dense:
+            return torch.einsum("kij,...kj->...ki", self.factor, unit)
+        return self.factor * unit
+
+    def pull(self, gradient: Tensor) -> Tensor:
+        """Gradients `(..., chains, features)` per unit step."""
+        if self.is_dense:
+            return torch.einsum("kij,...ki->...kj", self.factor, gradient)
+        return self.factor * gradient
+
+    def move(self, chosen: Tensor, position: Tensor, value: Tensor, gradient: Tensor) -> None:
+        self.position = torch.where(chosen[:, None], position, self.position)
+        self.value = torch.where(chosen, value, self.value)
+        self.gradient = torch.where(chosen[:, None], gradient, self.gradient)
+
+    def glide(self, slopes: Slopes, leaps: int, generator: torch.Generator, *, adapt: bool) -> None:
+        """One Hamiltonian trajectory and its Metropolis test. Exact unless it may `adapt`."""
+        momentum = torch.empty_like(self.position).normal_(generator=generator)
+        # Random lengths avoid resonances, and the short ones get into narrow places.
+        jitter = torch.empty_like(self.step).uniform_(-1.2, 0.3, generator=generator).exp()
+        step = (self.step * jitter)[:, None]
+        before = self.value + momentum.square().sum(1) / 2
+        position, value, gradient = self.position, self.value, self.gradient
+        kick = step / 2 * self.pull(gradient)
+        for _ in range(leaps):
+            momentum = momentum - kick
+            position = position + step * self.push(momentum)
+            value, gradient = slopes(position)
+            kick = step / 2 * self.pull(gradient)
+            momentum = momentum - kick
+        gain = (before - value - momentum.square().sum(1) / 2).nan_to_num(-math.inf)
+        slack = torch.empty_like(gain).exponential_(generator=generator)
+        self.move(gain + slack > 0, position, value, gradient)
+        if adapt:
+            self.step = (self.step * (gain.clamp(max=0).exp() - 0.75).exp()).clamp(0.01, 1.2)
+
+    def descend(self, slopes: Slopes) -> None:
+        """A Newton step for the chains whose slope is far steeper than a typical draw's."""
+        unit = self.pull(self.gradient)
+        steep = unit.square().sum(1) > 3 * unit.shape[1] + 20
+        if not steep.any():
+            return
+        some = self.take(steep)
+        start, direction = some.position, some.push(unit[steep])
+        for length in _DESCENT_LENGTHS:
+            position = start - length * direction
+            value, gradient = slopes(position)
+            some.move(value < some.value, position, value, gradient)
+        self.put(steep, some)
+
+    def measure(self, slopes: Slopes, generator: torch.Generator) -> None:
+        """Refine the metric from how the gradient changes over a fraction of a unit step.
+
+        Differences, unlike second derivatives, see kinks and need nothing more from the energy.
+        """
+        chains, features = self.position.shape
+        probes = features if self.is_dense else _DIAGONAL_PROBES
+        shape = (probes, chains, 1 if self.is_dense else features)
+        signs = 2.0 * torch.randint(2, shape, generator=generator).double() - 1
+        units = signs * torch.eye(features)[:, None] if self.is_dense else signs
+        points = self.position + _PROBE_LENGTH * self.push(units)
+        value, gradient = slopes(points.flatten(0, 1))
+        change = self.pull(gradient.view_as(points) - self.gradient) / _PROBE_LENGTH
+        blocked = ~(value.view(probes, chains, 1).isfinite() & (change.abs() < 1e100).all(2, True))
+        # A probe that meets a wall halves its direction's scale.
+        change = torch.where(blocked, 4 * units, change)
+        if not self.is_dense:
+            curvature = change.square().mean(0).sqrt().clamp(*_CURVATURE_RANGE)
+            self.factor = self.factor * curvature.rsqrt()
+            return
+        hessian = (change * signs).transpose(0, 1)
+        # Of a pair's two estimates, the larger has met more of the energy's higher derivatives.
+        hessian = torch.where(hessian.abs() < hessian.mT.abs(), hessian, hessian.mT)
+        curvature, axes = torch.linalg.eigh(hessian)
+        scales = curvature.abs().clamp(*_CURVATURE_RANGE).rsqrt()
+        self.factor = self.factor @ (axes * scales[:, None]) @ axes.mT

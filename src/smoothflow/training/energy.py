@@ -1,0 +1,197 @@
+"""Training on an unnormalised density."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from smoothflow.flows.flow import Flow
+from smoothflow.randomness import make_generator
+from smoothflow.sampling.energy import EnergyError, EnergyFunction
+from smoothflow.sampling.target import Target
+from smoothflow.sampling.walkers import Walkers
+from smoothflow.storage import ModelFileError, PathLike, with_prefix
+from smoothflow.training.checkpoint import read_objective_state
+from smoothflow.training.energy_objective import EnergyObjective
+from smoothflow.training.energy_phases import Phases, Stage
+from smoothflow.training.energy_start import (
+    Bounds,
+    add_bounds,
+    explore_energy,
+    free_points,
+    initialize,
+)
+from smoothflow.training.likelihood import default_learning_rate
+from smoothflow.training.loop import Settings, train
+from smoothflow.training.result import FitResult
+from smoothflow.validation import require_count, require_positive
+
+_MOST_WALKERS = 128
+_EXPLORING_SHARE = 0.4
+
+
+def fit_energy(
+    flow: Flow,
+    energy: EnergyFunction,
+    *,
+    bounds: Bounds | None = None,
+    start: Any = None,
+    explore: bool | None = None,
+    reference: Any = None,
+    reference_weight: float = 1.0,
+    anneal: float = 0.0,
+    stages: Sequence[Stage] | None = None,
+    path_gradients: bool = True,
+    max_seconds: float | None = None,
+    max_steps: int | None = None,
+    batch_size: int | None = None,
+    learning_rate: float | None = None,
+    patience: int | None = 8,
+    seed: int | None = None,
+    progress: bool | None = None,
+    checkpoint: PathLike | None = None,
+) -> FitResult:
+    """Fit `flow` to the density exp(−energy), in place. It ends by itself.
+
+    Args:
+        energy: maps points `(batch, *event)` to −log p + constant, `(batch,)`; +inf forbids one.
+        bounds: `(low, high)` for each feature, or `{index: (low, high)}`; None leaves a side open.
+            This puts a `Bounded` layer in front of the flow.
+        start: a point, or rows of points, near which to start exploring, in place of the origin.
+        explore: first find the target's modes and scales with Markov chains, and keep these running
+            so that no mode is dropped. By default it is on for a flow on vectors, unless
+            `reference` is given without `start`. Strong correlations add a `Whiten` layer.
+        reference: rows from the target, or roughly so. Their −log q joins the loss, times
+            `reference_weight`.
+        anneal: raise the inverse temperature from 0.1 to 1 over this share of the budget or, if it
+            is a whole number, over this many steps.
+        stages: pairs `(layers, length)`, with lengths like `anneal`'s. Each stage trains only its
+            layers; afterwards everything trains.
+        path_gradients: drop the gradient's term that is zero on average. A step takes longer, but
+            the noise vanishes as the flow becomes exact.
+        batch_size: draws per step; by default 128, or 64 from 256 coordinates up.
+
+    The other options are those of `fit`. The loss is E_q[log q + energy], which is at least −log Z.
+    """
+    began = time.perf_counter()
+    target = Target(flow, energy)
+    defaults = _defaults(flow)
+    settings = Settings(
+        max_seconds=max_seconds,
+        max_steps=max_steps,
+        learning_rate=defaults["learning_rate"] if learning_rate is None else learning_rate,
+        patience=patience,
+        tolerance=defaults["tolerance"],
+        seed=seed,
+        progress=progress,
+        checkpoint=checkpoint,
+    )
+    batch_size = defaults["batch_size"] if batch_size is None else batch_size
+    stages = defaults["stages"] if stages is None else stages
+    require_count("batch_size", batch_size, least=2)
+    require_positive("reference_weight", reference_weight)
+    has_budget = max_seconds is not None or max_steps is not None
+    phases = Phases(flow, stages, anneal, has_budget=has_budget)
+    if bounds is not None:
+        add_bounds(flow, bounds)
+        target = Target(flow, energy)
+    start = None if start is None else free_points(target, "start", start)
+    reference = None if reference is None else free_points(target, "reference", reference)
+    if explore is None:
+        explore = start is not None or (defaults["explore"] and reference is None)
+
+    generator = make_generator(seed)
+    saved = read_objective_state(checkpoint)
+    if saved is not None:
+        _require_same_energy(target, saved, checkpoint)
+        kept = {name: saved[name] for name in ("probes", "probe_values", "rows", "noise")}
+        tensors = with_prefix(saved, "walkers.")
+        walkers = Walkers(**tensors) if tensors else None
+    else:
+        seconds = _EXPLORING_SHARE * (max_seconds or math.inf)
+        walkers, kept = _begin(target, explore, start, reference, batch_size, generator, seconds)
+        draws = (defaults["validation_draws"],)
+        kept["noise"] = flow.base.sample(draws, target.device_generator(generator)).detach()
+    if len(kept["rows"]):
+        initialize(flow, energy, kept["rows"])
+        target = Target(flow, energy)
+
+    objective = EnergyObjective(
+        target=target,
+        phases=phases,
+        generator=generator,
+        batch_size=batch_size,
+        path_gradients=path_gradients,
+        walkers=walkers,
+        reference=None if reference is None else target.to_inner(reference)[0],
+        reference_weight=reference_weight,
+        validation_noise=kept["noise"].to(flow.device, flow.dtype),
+        kept=kept,
+        steps_per_check=defaults["steps_per_check"],
+    )
+    if saved is not None:
+        objective.restore_counts(saved["counts"])
+    try:
+        return train(flow, objective, replace(settings, spent_seconds=time.perf_counter() - began))
+    finally:
+        phases.release()
+
+
+def _defaults(flow: Flow) -> dict[str, Any]:
+    """The settings that suit a flow. Its `energy_defaults()`, if it has one, overrides them."""
+    is_large = math.prod(flow.event_shape) >= 256
+    return {
+        "batch_size": 64 if is_large else 128,
+        "learning_rate": default_learning_rate(flow),
+        "stages": (),
+        "explore": len(flow.event_shape) == 1,
+        "steps_per_check": 25,
+        "validation_draws": 512 if is_large else 2048,
+        "tolerance": 1e-3,
+        **getattr(flow, "energy_defaults", dict)(),
+    }
+
+
+def _begin(
+    target: Target,
+    explore: bool,
+    start: Tensor | None,
+    reference: Tensor | None,
+    batch_size: int,
+    generator: torch.Generator,
+    seconds: float,
+) -> tuple[Walkers | None, dict[str, Tensor]]:
+    """Try the energy and explore it. Returns the walkers, and what else a resumed run needs."""
+    # A batch as long as the event would hide a function that reads x[0] for x[:, 0].
+    count = 7 if target.shape[0] == 5 else 5
+    target.slopes(target.draw(count, generator)[0], lenient=True)
+    walkers, rows = None, torch.empty(0, target.size, dtype=torch.float64)
+    if explore:
+        walkers, rows = explore_energy(
+            target, reference if start is None else start, generator, seconds
+        )
+        walkers = walkers.take(torch.arange(min(batch_size, _MOST_WALKERS)) % len(walkers.value))
+    if reference is not None:
+        rows = torch.cat([rows, reference[:: max(1, len(reference) // 2048)]])
+    probes = rows if len(rows) else target.draw(4 * batch_size, generator)[0]
+    probes = probes[target.values(probes) < math.inf][:count]
+    if len(probes) == 0:
+        raise EnergyError("the energy is +inf wherever it was tried: give bounds, or a start")
+    if len(probes) > 1:
+        target.energy.require_separate_rows(target.to_data(probes))
+    return walkers, {"probes": probes, "probe_values": target.values(probes), "rows": rows}
+
+
+def _require_same_energy(target: Target, saved: dict[str, Tensor], path: PathLike | None) -> None:
+    if (
+        "probes" not in saved
+        or saved["probes"].shape[1] != target.size
+        or not torch.allclose(
+            target.values(saved["probes"], lenient=True), saved["probe_values"], 1e-6, 1e-4
+        )
+    ):
+        raise ModelFileError(f"{path} is the checkpoint of another energy: delete or rename it")

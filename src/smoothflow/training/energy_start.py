@@ -1,0 +1,141 @@
+"""Get a flow ready for an energy: its bounds, where the mass lies, and on what scales."""
+
+import math
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from smoothflow.flows.flow import Flow, as_tensor
+from smoothflow.layers import Standardize, Whiten
+from smoothflow.layers.bounded import Bounded, Interval
+from smoothflow.sampling.energy import EnergyError, EnergyFunction
+from smoothflow.sampling.search import dispersed_starts, forgiving_slopes, scattered, survey
+from smoothflow.sampling.target import Target
+from smoothflow.sampling.walkers import Walkers
+
+Bounds = Sequence[Interval | None] | Mapping[int, Interval]
+
+_FIRST_CHAINS, _SECOND_CHAINS = 32, 64
+# Couplings learn milder correlations quickly, and a needless rotation blurs a funnel's axes.
+_LEAST_EIGENVALUE = 0.1
+
+
+def add_bounds(flow: Flow, bounds: Bounds) -> None:
+    """Put a `Bounded` layer in front of the flow, unless the same one is there."""
+    if len(flow.event_shape) != 1:
+        raise ValueError("bounds need a flow on vectors")
+    (features,) = flow.event_shape
+    if isinstance(bounds, Mapping):
+        if stray := [key for key in bounds if key not in range(features)]:
+            raise ValueError(f"bounds names feature {stray[0]!r}: count from 0 to {features - 1}")
+        bounds = [bounds.get(index) for index in range(features)]
+    layer = Bounded(bounds)
+    if layer.features != features:
+        raise ValueError(f"bounds needs {features} pairs, one per feature, not {layer.features}")
+    first = flow.layers[0] if len(flow.layers) else None
+    if not isinstance(first, Bounded):
+        flow.layers.insert(0, layer)
+    elif first.bounds != layer.bounds:
+        raise ValueError(f"the flow already has other bounds, {first.bounds}: build a new flow")
+
+
+def free_points(target: Target, name: str, points: Any) -> Tensor:
+    """A user's point or rows of points, checked, as free points."""
+    x = as_tensor(points).detach()
+    if target.shape == (1,) and x.ndim <= 1:
+        x = x.reshape(-1, 1)
+    if x.shape != target.shape and (x.shape[1:] != target.shape or len(x) == 0):
+        sides = ", ".join(map(str, target.shape))
+        raise ValueError(f"{name} must have shape (rows, {sides}), not {tuple(x.shape)}")
+    u, inside = target.from_data(x)
+    if not (x.isfinite().all() and inside.all()):
+        raise ValueError(f"{name} must be finite and strictly inside the bounds")
+    return u
+
+
+def explore_energy(
+    target: Target, start: Tensor | None, generator: torch.Generator, seconds: float
+) -> tuple[Walkers, Tensor]:
+    """Chains in every region of weight that two waves of them find, and their recent draws.
+
+    The first wave learns the target's place and scales, by which the second is dispersed.
+    """
+    began = time.perf_counter()
+    slopes = forgiving_slopes(target)
+    starts = _first_starts(target, start, generator)
+    walkers = Walkers.at(starts, starts.new_ones(()), slopes)
+    found = survey(walkers, slopes, generator, began + seconds / 2)
+    if not found.runs_away():
+        known = found.states[:, found.weighty()].flatten(0, 1)
+        starts = dispersed_starts(target, known, _SECOND_CHAINS, generator)
+        walkers = Walkers.at(starts, known.std(0).clamp(min=1e-12), slopes)
+        found = found.joined(survey(walkers, slopes, generator, began + seconds))
+    if found.runs_away():
+        raise EnergyError(
+            "exp(−energy) seems to have no finite integral, since Markov chains run off to "
+            "infinity: return −log p, not log p, and give every parameter a prior or bounds"
+        )
+    kept = found.weighty()
+    return found.walkers.take(kept), found.states[:, kept].flatten(0, 1)
+
+
+def _first_starts(target: Target, start: Tensor | None, generator: torch.Generator) -> Tensor:
+    """Allowed points about the user's start or the origin, from wider nets if they are scarce."""
+    centres = torch.zeros(1, target.size, dtype=torch.float64) if start is None else start
+    points = centres[torch.randperm(len(centres), generator=generator)[: _FIRST_CHAINS // 2]]
+    # The origin itself is often a singular point.
+    allowed = points[:0] if start is None else points[target.values(points) < math.inf]
+    for count, reach in ((2 * _FIRST_CHAINS, (0.3, 10.0)), (2048, (1e-4, 1e4))):
+        homes = centres[torch.randint(len(centres), (count,), generator=generator)]
+        points = scattered(homes, 1.0, reach, generator)
+        if count > 2 * _FIRST_CHAINS:
+            points[::3] = points[::3].abs()
+        allowed = torch.cat([allowed, points[target.values(points, lenient=True).isfinite()]])
+        if len(allowed) >= _FIRST_CHAINS // 2:
+            break
+    if len(allowed) == 0:
+        # If the cause is NaN or an exception, this reports it.
+        target.values(points[:_FIRST_CHAINS])
+        raise EnergyError("the energy is +inf wherever it was tried: give bounds, or a start")
+    return allowed[torch.arange(_FIRST_CHAINS) % len(allowed)]
+
+
+def initialize(flow: Flow, energy: EnergyFunction, u: Tensor) -> None:
+    """Show free points to the layers that wait for data, after adding `Whiten` if it is needed."""
+    target = Target(flow, energy)
+    place = len(target.bounds)
+    if len(target.scaling) == 1 and target.scaling[0].needs_data() and _needs_whitening(flow, u):
+        flow.layers.insert(place + 1, Whiten(target.size).to(flow.device, flow.dtype))
+    layers: Any = flow.layers
+    for index in range(len(Target(flow, energy).scaling)):
+        if layers[place + index].needs_data():
+            # Each layer sees float64 rows, so the second makes up for the rounding of the first.
+            layers[place + index].initialize(_scaled(Target(flow, energy), u, index))
+    target = Target(flow, energy)
+    target.inner.initialize(target.to_inner(u)[0])
+
+
+def _scaled(target: Target, u: Tensor, layers: int) -> Tensor:
+    for layer in target.scaling[:layers]:
+        u = layer(u)[0]
+    return u
+
+
+def _needs_whitening(flow: Flow, u: Tensor) -> bool:
+    rows, features = u.shape
+    if any(type(each) is Whiten for each in flow.layers[:2]) or rows < 4 * features:
+        return False
+    if not any(type(each) is Standardize for each in flow.layers[:2]) or (u.std(0) == 0).any():
+        return False
+    if (u.mean(0).abs() * torch.finfo(flow.dtype).eps > 0.1 * u.std(0)).any():
+        return True
+    # Ranks, because a few wild rows of a heavy tail can fake any correlation.
+    scores = torch.special.ndtri((u.argsort(0).argsort(0).double() + 0.5) / rows)
+    smallest = [
+        torch.linalg.eigvalsh(each.T.corrcoef().reshape(features, features))[0]
+        for each in (u, scores)
+    ]
+    return bool(smallest[0] < _LEAST_EIGENVALUE and smallest[1] < 3 * _LEAST_EIGENVALUE)
