@@ -86,10 +86,10 @@ def measure_coverage(
     spread = target.from_data(drawn.samples[:_KNOWN_DRAWS])[0].std(0)
     if len(known) < _CONTROL_CHAINS:
         known = torch.cat([known.repeat(_CONTROL_CHAINS, 1), known + spread])
-    starts = torch.cat(
-        [known[:_CONTROL_CHAINS], dispersed_starts(target, known, chains, generator)]
-    )
     slopes = forgiving_slopes(target, need_gradient=False)
+    starts = torch.cat(
+        [known[:_CONTROL_CHAINS], dispersed_starts(slopes, known, chains, generator)]
+    )
     found = survey(Walkers.at(starts, spread, slopes), slopes, generator)
     stranded, mass = _judge(target, found, drawn.log_z, limit, generator)
     points = target.to_data(found.states[:, stranded].flatten(0, 1))

@@ -61,7 +61,7 @@ class Energy:
         if (gap > 1e-3 + 1e-4 * apart.abs()).any():
             raise EnergyError(
                 "the energy of a point changes with the other points in its batch, or from call "
-                "to call: sum over each point's own axes, as in .sum(-1), and draw no random numbers"
+                "to call: sum over a point's own axes, as in .sum(-1), and draw no random numbers"
             )
 
     def _surviving(self, x: Tensor) -> Tensor:

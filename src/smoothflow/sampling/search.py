@@ -17,6 +17,7 @@ _TUNING_GLIDES, _RECORDED_GLIDES = 6, 16
 _LEAPS = 5
 _RUNAWAY = 1e13
 _SLOPE_ROWS = 512
+_MOST_SCREENED = 16384
 
 
 @dataclass
@@ -84,36 +85,60 @@ def scattered(
 ) -> Tensor:
     """A point about each centre, at a distance that is log-uniform over `reach` times `scale`.
 
-    Every other point moves mainly along the diagonal, which independent coordinates almost never
+    Every third point moves mainly along the diagonal, which independent coordinates almost never
     do, and where the ordered states of fields and exchangeable models lie.
     """
     noise = torch.empty_like(centres).normal_(generator=generator)
-    noise[::2] = noise[::2, :1] + 0.3 * noise[::2].roll(1, 0)
+    noise[::3] = noise[::3, :1] + 0.3 * noise[::3].roll(1, 0)
     radius = centres.new_empty(len(centres), 1).uniform_(*map(math.log, reach), generator=generator)
     return centres + scale * radius.exp() * noise
 
 
 def dispersed_starts(
-    target: Target, known: Tensor, count: int, generator: torch.Generator
+    slopes: Slopes, known: Tensor, count: int, generator: torch.Generator
 ) -> Tensor:
-    """Allowed points far from the `known` ones: around them, mirrored, and around the origin."""
+    """Allowed points far from the `known` ones; up to half are picked for lying beyond a ridge."""
+    starts, homes = _candidates(known, count, generator)
+    for _ in range(12):
+        forbidden = slopes(starts)[0].isinf()
+        if not forbidden.any():
+            break
+        starts[forbidden] = (starts + homes)[forbidden] / 2
+    starts = torch.where(forbidden[:, None], homes, starts)
+    promising = beyond_ridges(slopes, known, count // 2, generator)
+    others = starts[torch.randperm(count, generator=generator)[len(promising) :]]
+    return torch.cat([promising, others])
+
+
+def beyond_ridges(slopes: Slopes, known: Tensor, most: int, generator: torch.Generator) -> Tensor:
+    """Of many dispersed points, some at which the energy falls away from the nearest known point.
+
+    A narrow mode has a small basin, which few chains would start in. Screening a start costs one
+    gradient, where running its chain costs hundreds.
+    """
+    points = _candidates(known, min(_MOST_SCREENED, 2**18 // known.shape[1]), generator)[0]
+    known = known[:: max(1, len(known) // 256)]
+    centre, spread = known.mean(0), known.std(0).clamp(min=1e-300)
+    nearest = torch.cdist((points - centre) / spread, (known - centre) / spread).argmin(1)
+    falling = (slopes(points)[1] * (points - known[nearest])).sum(1) < -1
+    chosen = falling.nonzero()[:, 0]
+    return points[chosen[torch.randperm(len(chosen), generator=generator)[:most]]]
+
+
+def _candidates(known: Tensor, count: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+    """Points about the known ones, their mirror images and the origin; and a home for each."""
     spread = known.std(0)
     homes = known[torch.randint(len(known), (count,), generator=generator)]
-    starts = scattered(homes, spread, (2.0, 100.0), generator)
+    points = scattered(homes, spread, (1.0, 100.0), generator)
     some = count // 8
     # Modes are often as far apart as they are from the origin, however narrow they are.
     sizes = known.abs().mean(0).maximum(spread)
-    starts[:some] = scattered(homes[:some], sizes, (0.1, 3.0), generator)
+    points[:some] = scattered(homes[:some], sizes, (0.1, 3.0), generator)
     signs = 2 * torch.randint(2, homes[:some].shape, generator=generator) - 1
-    signs[:2] = -1
-    starts[some : 2 * some] = homes[some : 2 * some] * signs
-    starts[2 * some : 4 * some] = scattered(0 * homes[: 2 * some], 1.0, (1.0, 30.0), generator)
-    for _ in range(12):
-        forbidden = ~target.values(starts, lenient=True).isfinite()
-        if not forbidden.any():
-            return starts
-        starts[forbidden] = (starts + homes)[forbidden] / 2
-    return torch.where(forbidden[:, None], homes, starts)
+    signs[::4] = -1
+    points[some : 2 * some] = homes[some : 2 * some] * signs
+    points[2 * some : 4 * some] = scattered(0 * homes[: 2 * some], 1.0, (1.0, 30.0), generator)
+    return points, homes
 
 
 def survey(

@@ -99,8 +99,8 @@ class Target:
                 (gradient,) = torch.autograd.grad(total, points)
         values = (energies - bounds_log_det - log_det).detach()
         forbidden = ~(values < math.inf)
-        gradient[forbidden.to(gradient.device)] = 0.0
-        return values.masked_fill(forbidden, math.inf), gradient
+        rows = forbidden.to(gradient.device).view(-1, *[1] * (gradient.ndim - 1))
+        return values.masked_fill(forbidden, math.inf), gradient.masked_fill(rows, 0.0)
 
     def _free_energy(self, u: Tensor, lenient: bool) -> Tensor:
         x, log_det = _backwards(self.bounds, u)

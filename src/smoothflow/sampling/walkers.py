@@ -13,8 +13,8 @@ Slopes = Callable[[Tensor], tuple[Tensor, Tensor]]
 _MOST_DENSE_FEATURES = 128
 _DIAGONAL_PROBES = 4
 _PROBE_LENGTH = 0.2
-# One measurement widens a direction at most 4 times and narrows it at most 30 times.
-_CURVATURE_RANGE = (1 / 16, 900.0)
+# One measurement changes a direction's scale by at most these factors.
+_MOST_NARROWING, _MOST_WIDENING = 1 / 30, 4.0
 _DESCENT_LENGTHS = (4.0, 1.0, 1 / 4, 1 / 16, 1 / 256)
 
 
@@ -98,7 +98,7 @@ class Walkers:
         slack = torch.empty_like(gain).exponential_(generator=generator)
         self.move(gain + slack > 0, position, value, gradient)
         if adapt:
-            self.step = (self.step * (gain.clamp(max=0).exp() - 0.75).exp()).clamp(0.01, 1.2)
+            self.step = (self.step * (gain.clamp(max=0).exp() - 0.75).exp()).clamp(0.03, 1.2)
 
     def descend(self, slopes: Slopes) -> None:
         """A Newton step for the chains whose slope is far steeper than a typical draw's."""
@@ -130,13 +130,17 @@ class Walkers:
         blocked = ~(value.view(probes, chains, 1).isfinite() & (change.abs() < 1e100).all(2, True))
         # A probe that meets a wall halves its direction's scale.
         change = torch.where(blocked, 4 * units, change)
+        # Between walls the energy may have no curvature, and only short steps show the scale.
+        widest = (8 * self.step).clamp(0.5, _MOST_WIDENING)[:, None]
+
+        def scales(curvature: Tensor) -> Tensor:
+            return curvature.abs().rsqrt().clamp(min=_MOST_NARROWING).minimum(widest)
+
         if not self.is_dense:
-            curvature = change.square().mean(0).sqrt().clamp(*_CURVATURE_RANGE)
-            self.factor = self.factor * curvature.rsqrt()
+            self.factor = self.factor * scales(change.square().mean(0).sqrt())
             return
         hessian = (change * signs).transpose(0, 1)
         # Of a pair's two estimates, the larger has met more of the energy's higher derivatives.
         hessian = torch.where(hessian.abs() < hessian.mT.abs(), hessian, hessian.mT)
         curvature, axes = torch.linalg.eigh(hessian)
-        scales = curvature.abs().clamp(*_CURVATURE_RANGE).rsqrt()
-        self.factor = self.factor @ (axes * scales[:, None]) @ axes.mT
+        self.factor = self.factor @ (axes * scales(curvature)[:, None]) @ axes.mT

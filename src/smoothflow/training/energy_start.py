@@ -12,13 +12,19 @@ from smoothflow.flows.flow import Flow, as_tensor
 from smoothflow.layers import Standardize, Whiten
 from smoothflow.layers.bounded import Bounded, Interval
 from smoothflow.sampling.energy import EnergyError, EnergyFunction
-from smoothflow.sampling.search import dispersed_starts, forgiving_slopes, scattered, survey
+from smoothflow.sampling.search import (
+    beyond_ridges,
+    dispersed_starts,
+    forgiving_slopes,
+    scattered,
+    survey,
+)
 from smoothflow.sampling.target import Target
 from smoothflow.sampling.walkers import Walkers
 
 Bounds = Sequence[Interval | None] | Mapping[int, Interval]
 
-_FIRST_CHAINS, _SECOND_CHAINS = 32, 64
+_FIRST_CHAINS, _SECOND_CHAINS, _THIRD_CHAINS = 32, 64, 32
 # Couplings learn milder correlations quickly, and a needless rotation blurs a funnel's axes.
 _LEAST_EIGENVALUE = 0.1
 
@@ -59,20 +65,22 @@ def free_points(target: Target, name: str, points: Any) -> Tensor:
 def explore_energy(
     target: Target, start: Tensor | None, generator: torch.Generator, seconds: float
 ) -> tuple[Walkers, Tensor]:
-    """Chains in every region of weight that two waves of them find, and their recent draws.
+    """Chains in every region of weight that three waves of them find, and their recent draws.
 
-    The first wave learns the target's place and scales, by which the second is dispersed.
+    The first wave learns the target's place and scales, by which the others are dispersed.
     """
     began = time.perf_counter()
     slopes = forgiving_slopes(target)
     starts = _first_starts(target, start, generator)
     walkers = Walkers.at(starts, starts.new_ones(()), slopes)
     found = survey(walkers, slopes, generator, began + seconds / 2)
-    if not found.runs_away():
-        known = found.states[:, found.weighty()].flatten(0, 1)
-        starts = dispersed_starts(target, known, _SECOND_CHAINS, generator)
-        walkers = Walkers.at(starts, known.std(0).clamp(min=1e-12), slopes)
-        found = found.joined(survey(walkers, slopes, generator, began + seconds))
+    for find_starts, count in ((dispersed_starts, _SECOND_CHAINS), (beyond_ridges, _THIRD_CHAINS)):
+        if found.runs_away() or time.perf_counter() > began + seconds:
+            break
+        known = found.states[:, found.weighty()].transpose(0, 1).flatten(0, 1)
+        if len(starts := find_starts(slopes, known, count, generator)):
+            walkers = Walkers.at(starts, known.std(0).clamp(min=1e-12), slopes)
+            found = found.joined(survey(walkers, slopes, generator, began + seconds))
     if found.runs_away():
         raise EnergyError(
             "exp(−energy) seems to have no finite integral, since Markov chains run off to "
@@ -132,10 +140,7 @@ def _needs_whitening(flow: Flow, u: Tensor) -> bool:
         return False
     if (u.mean(0).abs() * torch.finfo(flow.dtype).eps > 0.1 * u.std(0)).any():
         return True
-    # Ranks, because a few wild rows of a heavy tail can fake any correlation.
-    scores = torch.special.ndtri((u.argsort(0).argsort(0).double() + 0.5) / rows)
-    smallest = [
-        torch.linalg.eigvalsh(each.T.corrcoef().reshape(features, features))[0]
-        for each in (u, scores)
-    ]
-    return bool(smallest[0] < _LEAST_EIGENVALUE and smallest[1] < 3 * _LEAST_EIGENVALUE)
+    # Clipped, because a few wild rows of a heavy tail can fake any correlation.
+    clipped = u.clamp(u.quantile(0.01, 0), u.quantile(0.99, 0))
+    correlation = clipped.T.corrcoef().reshape(features, features).nan_to_num(1.0)
+    return bool(torch.linalg.eigvalsh(correlation)[0] < _LEAST_EIGENVALUE)
