@@ -3,5 +3,6 @@
 from smoothflow.flows.bases import Normal, StudentT
 from smoothflow.flows.builders import autoregressive_flow, coupling_flow
 from smoothflow.flows.flow import Flow
+from smoothflow.flows.radial import radial_flow
 
-__all__ = ["Flow", "Normal", "StudentT", "autoregressive_flow", "coupling_flow"]
+__all__ = ["Flow", "Normal", "StudentT", "autoregressive_flow", "coupling_flow", "radial_flow"]

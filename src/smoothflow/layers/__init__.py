@@ -6,6 +6,7 @@ from smoothflow.layers.coupling import Coupling
 from smoothflow.layers.elementwise import Elementwise
 from smoothflow.layers.mixing import LU, Permutation, Rotation
 from smoothflow.layers.networks import MLP
+from smoothflow.layers.radial import Radial
 from smoothflow.layers.scaling import Standardize, Whiten
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "Inverse",
     "Layer",
     "Permutation",
+    "Radial",
     "Rotation",
     "Standardize",
     "Whiten",
