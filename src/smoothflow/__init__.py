@@ -25,6 +25,10 @@ _NAMES_BY_MODULE = {
     "training": ("fit", "fit_energy"),
     "lattice": ("lattice_flow",),
     "tables": ("FlowDensity", "FlowRegressor"),
+    "diagnostics.contract": ("check",),
+    "diagnostics.profile": ("layer_profile",),
+    "flows.whitening": ("whitening_flow",),
+    "training.blockwise": ("fit_blockwise",),
     "storage": ("save",),
     "loading": ("load",),
 }

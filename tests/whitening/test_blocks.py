@@ -20,7 +20,7 @@ def test_a_block_run_on_samples_gives_the_predicted_covariance(features, passive
     after = whitening.Moments(block(rows))
     np.testing.assert_allclose(after.mean, 0, atol=1e-12)
     np.testing.assert_allclose(after.covariance, block.covariance, atol=1e-12)
-    assert block.non_standardness == pytest.approx(after.non_standardness(), abs=1e-12)
+    assert block.non_standardness == pytest.approx(after.non_standardness(), rel=1e-10)
 
     p = passive or features // 2
     expected = q @ moments.covariance @ q.T

@@ -4,6 +4,7 @@ from smoothflow.layers.autoregressive import Autoregressive
 from smoothflow.layers.base import Inverse, Layer
 from smoothflow.layers.coupling import Coupling
 from smoothflow.layers.elementwise import Elementwise
+from smoothflow.layers.linear_coupling import LinearCoupling
 from smoothflow.layers.mixing import LU, Permutation, Rotation
 from smoothflow.layers.networks import MLP
 from smoothflow.layers.radial import Radial
@@ -17,6 +18,7 @@ __all__ = [
     "Elementwise",
     "Inverse",
     "Layer",
+    "LinearCoupling",
     "Permutation",
     "Radial",
     "Rotation",

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.linalg import solve_triangular
 
 from smoothflow.whitening.inputs import Array, as_array, as_mean, factor_covariance, passive_count
 from smoothflow.whitening.moments import correlation_part
@@ -74,9 +73,7 @@ def optimal_block(
     if not np.allclose(rotation @ rotation.T, np.eye(features), rtol=0, atol=1e-4):
         raise ValueError("the rotation is not orthogonal: its rows must be orthonormal")
     factor = triangular_factor(rotation @ (np.sqrt(variance)[:, None] * correlation_factor))
-    regression = solve_triangular(
-        factor[:passive, :passive], factor[passive:, :passive].T, lower=True, trans="T"
-    ).T
+    regression = np.linalg.solve(factor[:passive, :passive].T, factor[passive:, :passive].T).T
     whitened, scale = couple(factor, passive)
     return Block(
         rotation=rotation,

@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import digamma
 
 from smoothflow.whitening.inputs import Array, as_array, as_count, as_mean, factor_covariance
 
@@ -47,6 +46,9 @@ def sampling_floor(features: int, rows: int) -> float:
 
     It tends to D(D + 3)/(4n) for n ≫ D. Heavy tails raise it.
     """
+    # The layers import this package, and should not wait for SciPy.
+    from scipy.special import digamma
+
     features = as_count(features, "features", minimum=1)
     _require_more_rows(as_count(rows, "rows", minimum=0), features)
     # The mean and trace terms cancel in expectation, which leaves a Wishart log determinant.

@@ -156,7 +156,7 @@ def plan_depth(
     if not standardize:
         # Longest rows first, so that the singular values of columns in small units survive.
         root = (np.sqrt(variance)[:, None] * root)[np.argsort(-variance)]
-    spectrum = np.linalg.svd(root, compute_uv=False) ** 2
+    spectrum = np.linalg.svd(root, compute_uv=False)[::-1] ** 2
     proved = bounds(spectrum)
     path = []
     for values in descend(spectrum, runs, "orthogonal", passive, np.random.default_rng(seed)):

@@ -11,7 +11,6 @@ The integrand is analytic in log t, so the trapezoid rule converges geometricall
 import math
 
 import numpy as np
-from scipy.special import logsumexp
 
 from smoothflow.whitening.inputs import Array
 
@@ -43,7 +42,7 @@ def log_mean_schur_variance(offsets: Array, logs: Array, passive: int) -> float:
         return math.log1p(weight * float(np.exp(open_nodes) @ change))
     tail = np.concatenate([_tail(part, logs, active) for part in passes])
     terms = np.concatenate([nodes[certain], open_nodes[tail > 0] + np.log(tail[tail > 0])])
-    return math.log(weight) + float(logsumexp(terms))
+    return math.log(weight) + float(np.logaddexp.reduce(terms))
 
 
 def _log_chernoff(mean: Array, count: int) -> Array:
