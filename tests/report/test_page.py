@@ -59,5 +59,12 @@ def test_plot_labels_reach_the_picture_as_written(text):
 
 def test_numbers_and_lists_read_well():
     values = [1234567, -0.000123456, 12345.6, float("nan"), None, True]
-    assert list(map(format_cell, values)) == ["1,234,567", "−0.0001235", "12,346", "nan", "", "True"]
+    assert list(map(format_cell, values)) == [
+        "1,234,567",
+        "−0.0001235",
+        "12,346",
+        "nan",
+        "",
+        "True",
+    ]
     assert [listed("abcdef"[:n]) for n in (1, 2, 6)] == ["a", "a and b", "a, b, c and 3 more"]

@@ -12,9 +12,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from smoothflow.tables.cells import Spelling, remedy
-from smoothflow.tables.reading import read_table
+from smoothflow.tables.reading import TableReader, read_table
 
 CLEAN = "name,mass,count\nant,1.5,3\nbee,,4\ncat,1234.25,5\n"
+ALIGNED = "name  mass  count\n ant   1.5  3\n bee    NA  4\n cat 1234.25 5\n"
 EXPECTED = {"name": ["ant", "bee", "cat"], "mass": [1.5, None, 1234.25], "count": [3, 4, 5]}
 
 
@@ -49,7 +50,6 @@ SAME_AS_CLEAN = {
     "semicolons": CLEAN.replace(",", ";"),
     "tabs": CLEAN.replace(",", "\t"),
     "bars": CLEAN.replace(",", "|"),
-    "aligned with spaces": "name  mass  count\n ant   1.5  3\n bee    NA  4\n cat 1234.25 5\n",
     "Windows line ends": CLEAN.replace("\n", "\r\n"),
     "old Mac line ends": CLEAN.replace("\n", "\r"),
     "no last line end": CLEAN.strip(),
@@ -84,6 +84,7 @@ def test_untidy_files_read_as_the_clean_one(read, content):
         ),
         ("name;mass;count\nant;1,5;3\nbee;;4\ncat;1.234,25;5", {"decimal": ",", "thousands": "."}),
         (CLEAN.replace(",", ":"), {"separator": ":"}),
+        (ALIGNED, {"separator": "space"}),
         (CLEAN.replace(",", "\t"), {"separator": "tab"}),
         (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
         ('A "title\n\n' + CLEAN, {"skip": 2}),
@@ -102,10 +103,14 @@ def test_options_mend_a_file(read, content, options):
     [
         ("", "empty"),
         ("a,b\n", "no rows"),
+        (ALIGNED, "--sep space"),
+        (CLEAN.replace("ant", "-,-,-\nant"), "row 2 holds only dashes"),
         ("Survey\n\n" + CLEAN, r"row 1 \('Survey'\) looks like a title.*--skip 2"),
         ("Survey,,\n" + CLEAN, "--skip 1"),
         ("Exported,2024-01-01\nBy,me\n" + CLEAN, "--skip 2"),
-        ("sep=;\n" + CLEAN.replace(",", ";"), "--skip 1"),
+        ("sep=;\n" + CLEAN.replace(",", ";"), "--sep ';'"),
+        ("sep=;\n" + (CLEAN + "dog,2,6\n" * 40).replace(",", ";"), "--skip 1"),
+        ("mass\n" + "1,5\n" * 40, "row 2.*--sep"),
         (",sizes,\n" + CLEAN, "--skip 1"),
         (CLEAN.split("\n", 1)[1], "--no-header"),
         (CLEAN + "dog,2.5\n", "row 5, which starts with 'dog', has 2 cells where the header has 3"),
@@ -152,7 +157,7 @@ def test_header_can_be_declared_either_way(read):
 
 def test_single_columns_are_not_split(read):
     assert lists(read("home town\nNew York\nSan Jose\n")) == {"home town": ["New York", "San Jose"]}
-    assert lists(read("mass\n1,5\n2,5\n", decimal=",")) == {"mass": [1.5, 2.5]}
+    assert lists(read("mass\n1,5\n2,5\n", decimal=",", separator=";")) == {"mass": [1.5, 2.5]}
     assert lists(read('mass\n1.5\n""\n\n2\n')) == {"mass": [1.5, None, 2]}
 
 
@@ -254,3 +259,22 @@ def test_arrays(tmp_path):
     np.save(path, np.array([{}]), allow_pickle=True)
     with pytest.raises(ValueError, match="array of numbers"):
         read_table(path)
+
+
+def test_leading_zeros_mark_codes(read):
+    table = read("zip,month\n02134,01\n90210,12\n")
+    assert lists(table) == {"zip": ["02134", "90210"], "month": [1, 12]}
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.parquet", "a.npy"])
+def test_batches_hold_the_rows_of_the_whole(tmp_path, monkeypatch, name):
+    for module in ("reading", "records"):
+        monkeypatch.setattr(f"smoothflow.tables.{module}._CELLS_PER_CHUNK", 20)
+    frame = pd.DataFrame({"x0": np.arange(205) / 4, "x1": -np.arange(205) / 2})
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    frame.to_parquet(tmp_path / "a.parquet", row_group_size=70)
+    np.save(tmp_path / "a.npy", frame)
+    batches = [batch.values for batch in TableReader(path=tmp_path / name).batches(100)]
+    assert len(batches) > 3 and max(batch.size for batch in batches) < 130
+    first = 2 if name == "a.csv" else 1
+    assert pd.concat(batches).equals(frame.set_axis(range(first, first + 205)))

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from smoothflow.tables.reading import read_table
-from smoothflow.tables.writing import write_beside, write_table
+from smoothflow.tables.writing import beside, write_table
 
 AWKWARD = (
     "zip,id,country,note,mass\n"
@@ -16,6 +16,10 @@ AWKWARD = (
     "98765,12345678901234567890124,FR,=1+1,1e3\n"
 )
 SCORES = pd.DataFrame({"score": [0.1, 0.25, np.nan]})
+
+
+def write_beside(table, added, path, **options):
+    write_table(beside(table, added, path, **options), path, decimal=table.spelling.decimal)
 
 
 @pytest.fixture
@@ -97,5 +101,37 @@ def test_a_failure_leaves_the_old_output(tmp_path):
     path.write_text("old")
     with pytest.raises(OSError, match="disk full"):
         write_table(pd.DataFrame({"a": [1, Unprintable()]}), path)
+    assert path.read_text() == "old"
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_batches_share_one_header_and_one_type_for_each_column(tmp_path):
+    batches = [
+        pd.DataFrame({"count": [1], "code": [7], "late": [None], "mass": [1]}),
+        pd.DataFrame({"count": [2], "code": ["7b"], "late": [True], "mass": [0.5]}),
+    ]
+    assert write_table(batches, tmp_path / "out.csv") == 2
+    assert (tmp_path / "out.csv").read_text() == "count,code,late,mass\n1,7,,1\n2,7b,True,0.5\n"
+    assert write_table(iter(batches), tmp_path / "out.parquet") == 2
+    result = pq.read_table(tmp_path / "out.parquet")
+    assert result.to_pydict() == {
+        "count": [1, 2],
+        "code": ["7", "7b"],
+        "late": [None, True],
+        "mass": [1.0, 0.5],
+    }
+    assert result.schema.field("count").type == pa.int64()
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.csv.gz", "out.parquet"])
+def test_a_failure_in_a_later_batch_leaves_the_old_output(tmp_path, name):
+    def batches():
+        yield SCORES
+        raise KeyboardInterrupt
+
+    path = tmp_path / name
+    path.write_text("old")
+    with pytest.raises(KeyboardInterrupt):
+        write_table(batches(), path)
     assert path.read_text() == "old"
     assert list(tmp_path.iterdir()) == [path]

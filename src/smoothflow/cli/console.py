@@ -49,6 +49,13 @@ def print_verdict(verdict: "Verdict") -> None:
     console.print(findings)
 
 
+def check_inputs(*paths: Path | None) -> None:
+    """Refuse a missing file now, before seconds go into loading the libraries."""
+    for path in paths:
+        if path is not None and str(path) != "-" and not path.exists():
+            raise ValueError(f"{path}: there is no such file")
+
+
 def check_output(path: Path | None, *, inputs: Iterable[Path | None] = ()) -> None:
     """Refuse now an output that could not be written later, or that would replace an input."""
     if path is None or str(path) == "-":

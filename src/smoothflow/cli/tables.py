@@ -4,23 +4,26 @@ from __future__ import annotations
 
 import contextlib
 import difflib
+import math
 import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from smoothflow.cli.console import check_output, notice
+from smoothflow.cli.console import notice
 from smoothflow.cli.options import Reading
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from smoothflow.tables import FlowDensity
     from smoothflow.tables.errors import CellError
-    from smoothflow.tables.reading import TableFile
+    from smoothflow.tables.reading import TableFile, TableReader
+
+BATCH_CELLS = 2_000_000
 
 _FLAGS = {
     "columns": "--columns",
+    "device": "--device",
+    "family": "--family",
     "given": "--given",
     "groups": "--groups",
     "levels": "--quantiles",
@@ -38,25 +41,30 @@ _FLAGS = {
 _KEYWORD = re.compile(rf"(?<![\w'-])({'|'.join(_FLAGS)})=(?![\w'\"{{\[])")
 
 
-def open_model(path: Path) -> FlowDensity:
-    """The table model in a file."""
+def load_model(path: Path) -> object:
+    """Whatever a model file holds."""
     if not path.is_file():
         raise ValueError(f"{path}: there is no such model file")
     from smoothflow.loading import load
+
+    return load(path)
+
+
+def table_model(model: object, path: Path) -> FlowDensity:
+    """The model from the file at `path`, which must be one of a table."""
     from smoothflow.tables import FlowDensity
 
-    model = load(path)
     model = getattr(model, "density_", model)
     if not isinstance(model, FlowDensity):
         raise ValueError(f"{path} holds a {type(model).__name__}; this command needs a table model")
     return model
 
 
-def open_table(
+def table_reader(
     path: Path, reading: Reading, *, model: FlowDensity | None = None, text: Collection[str] = ()
-) -> TableFile:
-    """Read a table, as `model` read its own if there is one; the `text` columns stay text."""
-    from smoothflow.tables.reading import read_table
+) -> TableReader:
+    """A reader that reads as `model` read its own table; the `text` columns stay text."""
+    from smoothflow.tables.reading import TableReader
 
     words: dict[str, Collection[str]] = dict.fromkeys(text, ())
     names: list[str] = []
@@ -65,50 +73,26 @@ def open_table(
         for name, categories in model.types_.loc[names, "categories"].items():
             if categories and all(isinstance(category, str) for category in categories):
                 words[name] = categories
-    table = read_table(path, **reading, names=names, words=words)
-    for text_of_notice in table.notices:
-        notice(text_of_notice)
+    return TableReader(path=path, **reading, names=names, words=words)
+
+
+def open_table(
+    path: Path, reading: Reading, *, model: FlowDensity | None = None, text: Collection[str] = ()
+) -> TableFile:
+    """Read a whole table, as `table_reader` does."""
+    (table,) = batches_of(table_reader(path, reading, model=model, text=text), cells=math.inf)
     return table
 
 
-def check_table_output(path: Path | None, *inputs: Path | None) -> None:
-    """Refuse now a table that could not be written later."""
-    from smoothflow.tables.writing import output_format
-
-    check_output(path, inputs=inputs)
-    output_format(path)
-
-
-def write_results(
-    table: TableFile,
-    added: pd.DataFrame,
-    path: Path | None,
-    *,
-    rows: pd.Index | None = None,
-    filled: pd.DataFrame | None = None,
-) -> None:
-    """Write the table's own cells and the new columns, and say how accurate those are."""
-    from smoothflow.tables.writing import write_beside
-
-    for name in added.columns.intersection(table.cells.columns):
-        taken = {*added.columns, *table.cells.columns}
-        free = next(f"{name}_{n}" for n in range(2, len(taken) + 2) if f"{name}_{n}" not in taken)
-        notice(f"{table.name} already has a column {name}, so the new one is {free}.")
-        added = added.rename(columns={name: free})
-    write_beside(table, added, path, rows=rows, filled=filled)
-    announce(len(added), path)
-
-
-def announce(rows: int, path: Path | None) -> None:
-    """Say where the rows went, unless they went to standard output."""
-    if path is not None and str(path) != "-":
-        notice(f"Wrote {rows:,} row{'s' * (rows != 1)} to {path}.")
-
-
-def state_accuracy(result: pd.DataFrame) -> None:
-    """Pass on what an approximate answer says of itself."""
-    if "accuracy" in result.attrs:
-        notice(result.attrs["accuracy"])
+def batches_of(reader: TableReader, *, cells: float | None = None) -> Iterator[TableFile]:
+    """A table's rows in batches, with each of the reader's notices shown once."""
+    shown: set[str] = set()
+    for batch in reader.batches(cells or BATCH_CELLS):
+        for text in batch.notices:
+            if text not in shown:
+                notice(text)
+        shown.update(batch.notices)
+        yield batch
 
 
 def column_names(flag: str, values: Sequence[str] | None, known: Collection[str]) -> list[str]:
@@ -184,10 +168,11 @@ def _cell_message(table: TableFile, error: CellError, fitting: bool) -> str:
     place = table.values.columns.get_loc(error.column)
     cells = table.cells.iloc[:, place]
     cell = str(cells.at[error.row]).strip()
-    advice = remedy(cell, table.spelling, first_row=error.row == cells.index[0])
+    # The model saw the cell with its decimal mark already translated.
+    problem = error.problem.replace(repr(error.cell[:60]), repr(cell[:60]))
+    advice = with_flags(error.remedy)
+    if "mostly numbers" in problem:
+        advice = remedy(cell, table.spelling, first_row=error.row == cells.index[0])
     if fitting:
-        advice += f", or leave the column out with --type '{error.column}=ignore'"
-    return (
-        f"{table.name}, row {error.row}: column {error.column!r} holds {cell[:60]!r}, "
-        f"{error.problem}; {advice}"
-    )
+        advice += f"; to leave the column out, pass --type '{error.column}=ignore'"
+    return f"{table.name}: {problem}. {advice[0].upper()}{advice[1:]}."

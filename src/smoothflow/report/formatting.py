@@ -51,6 +51,11 @@ def shortened(text: str, limit: int = 60) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
+def counted(number: int, noun: str) -> str:
+    """A count with its noun: "1 row", "1,200 rows"."""
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def listed(names: Iterable[object], limit: int = 4) -> str:
     """Names as a sentence lists them: "a, b and 3 more"."""
     words = [shortened(str(name)) for name in names]

@@ -53,7 +53,7 @@ class Spelling:
             is_number = plain.str.fullmatch(_NUMBER).fillna(False)
             others = text[~is_number].dropna()
             gaps = others.str.lower().isin(_GAPS_AMONG_NUMBERS) & ~others.isin(kept)
-            if gaps.all() and is_number.any():
+            if gaps.all() and is_number.any() and not _are_codes(plain[is_number]):
                 return self._numbers(plain.where(is_number))
             if 2 * plain.str.fullmatch(_ANY_NUMBER.pattern).sum() > text.count() - gaps.sum():
                 # Whether the other cells matter is for the model to say: the column may be unused.
@@ -91,6 +91,11 @@ class Spelling:
             return self.without_codes(plain.astype("int64[pyarrow]").astype(np.int64))
         numbers = plain.astype("float64[pyarrow]").to_numpy(np.float64, na_value=np.nan)
         return self.without_codes(pd.Series(numbers, index=plain.index, name=plain.name))
+
+
+def _are_codes(numbers: pd.Series) -> bool:
+    """Whether digits have leading zeros to keep, as postcodes do."""
+    return bool(numbers.str.isdigit().all() and numbers.str.fullmatch("0[0-9]{2,}").any())
 
 
 def _as_objects(text: pd.Series) -> pd.Series:

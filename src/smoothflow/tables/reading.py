@@ -1,6 +1,7 @@
 """Read a table file twice over: as values for a model, and as cells to write out unchanged."""
 
 import codecs
+import contextlib
 import gzip
 import io
 import os
@@ -8,10 +9,10 @@ import sys
 import unicodedata
 import zlib
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
@@ -19,9 +20,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from smoothflow.tables.cells import Spelling
-from smoothflow.tables.records import sheet_records, text_records, to_frame
+from smoothflow.tables.records import sheet_records, text_records, to_frames
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
+_CELLS_PER_CHUNK = 250_000
 _MOST_CATEGORIES_COMPARED = 1000
 _UNREAD_SUFFIXES = frozenset(
     {".xls", ".ods", ".numbers", ".json", ".jsonl", ".npz", ".zip", ".bz2", ".xz", ".zst", ".pkl"}
@@ -31,7 +33,7 @@ _UNREAD_SUFFIXES = frozenset(
 
 @dataclass(frozen=True)
 class TableFile:
-    """A table as it was read. Both frames are indexed by the row's number in the file."""
+    """Rows as they were read. Both frames are indexed by the row's number in the file."""
 
     name: str
     cells: pd.DataFrame
@@ -44,72 +46,106 @@ class TableFile:
     notices: tuple[str, ...]
 
 
-def read_table(
-    path: str | os.PathLike[str],
-    *,
-    separator: str | None = None,
-    decimal: str = ".",
-    thousands: str | None = None,
-    encoding: str = "utf-8",
-    skip: int = 0,
-    header: bool | None = None,
-    sheet: str | None = None,
-    missing: Collection[str] = (),
-    not_missing: Collection[str] = (),
-    names: Collection[str] = (),
-    words: Mapping[str, Collection[str]] | None = None,
-) -> TableFile:
-    """Read CSV or TSV (also gzipped, or "-" for standard input), Parquet, xlsx or .npy.
+@dataclass(kw_only=True)
+class TableReader:
+    """Reads CSV or TSV (also gzipped, or "-" for standard input), Parquet, xlsx or .npy.
 
     A column whose name differs from one of `names` only in case takes that name in `values`.
     `words` lists the columns that stay text even if they hold only digits, each with the values
     that are known not to be gaps. Errors name the file and the command line's option.
     """
-    spelling = Spelling(
-        decimal=decimal, thousands=thousands, missing=missing, not_missing=not_missing
-    )
-    name = "standard input" if str(path) == "-" else str(path)
-    suffix = Path(path).suffix.lower()
-    typed = suffix in (*PARQUET_SUFFIXES, ".npy")
-    notices: list[str] = []
-    try:
-        with _opened(path) as stream:
+
+    path: str | os.PathLike[str]
+    separator: str | None = None
+    decimal: str = "."
+    thousands: str | None = None
+    encoding: str = "utf-8"
+    skip: int = 0
+    header: bool | None = None
+    sheet: str | None = None
+    missing: Collection[str] = ()
+    not_missing: Collection[str] = ()
+    names: Collection[str] = ()
+    words: Mapping[str, Collection[str]] | None = None
+
+    def __post_init__(self) -> None:
+        self.name = "standard input" if str(self.path) == "-" else str(self.path)
+        self.spelling = Spelling(
+            decimal=self.decimal,
+            thousands=self.thousands,
+            missing=self.missing,
+            not_missing=self.not_missing,
+        )
+        self._suffix = Path(self.path).suffix.lower()
+        self._notices: list[str] = []
+
+    def batches(self, cells: float) -> Iterator[TableFile]:
+        """The file's rows in order, in tables of about this many cells."""
+        held: list[pd.DataFrame] = []
+        for chunk in self._checked_chunks():
+            if sum(frame.size for frame in held) >= cells:
+                batch, held = pd.concat(held), []
+                yield self.table_of(batch)
+            held.append(chunk)
+        yield self.table_of(pd.concat(held))
+
+    def table_of(self, cells: pd.DataFrame) -> TableFile:
+        """The table that holds these of the file's rows."""
+        named = cells.set_axis(_matched_names(list(cells.columns), self.names), axis=1)
+        typed = self._suffix in (*PARQUET_SUFFIXES, ".npy")
+        notices, parsed = list(self._notices), {}
+        for name, column in named.items():
             if typed:
-                if skip:
-                    raise ValueError("--skip applies to text files and workbooks only")
-                cells, values = _read_array(stream) if suffix == ".npy" else _read_parquet(stream)
+                parsed[name] = _without_missing(_plain_values(column), self.spelling)
+            else:
+                parsed[name] = self.spelling.parse(column, words=(self.words or {}).get(name))
+                notices.extend(_word_notices(name, column, parsed[name], self.spelling))
+        values = pd.DataFrame(parsed)
+        return TableFile(self.name, cells, values, self.spelling, typed, tuple(notices))
+
+    def _checked_chunks(self) -> Iterator[pd.DataFrame]:
+        try:
+            chunks = self._chunks()
+            first = next(chunks, pd.DataFrame())
+            _check_shape(first)
+            yield first
+            yield from chunks
+        except UnicodeError as error:
+            raise ValueError(f"{self.name}: {_undecodable(error, self.encoding)}") from None
+        except (gzip.BadGzipFile, EOFError, zlib.error):
+            raise ValueError(f"{self.name}: the file is damaged or cut short") from None
+        except ValueError as error:
+            raise ValueError(f"{self.name}: {error}") from None
+
+    def _chunks(self) -> Iterator[pd.DataFrame]:
+        suffix, skip = self._suffix, self.skip
+        if skip and suffix in (*PARQUET_SUFFIXES, ".npy"):
+            raise ValueError("--skip applies to text files and workbooks only")
+        with _opened(self.path) as stream:
+            if suffix == ".npy":
+                yield from _array_chunks(self.path)
+            elif suffix in PARQUET_SUFFIXES:
+                yield from _parquet_chunks(stream)
             elif suffix in (".xlsx", ".xlsm"):
                 rows = sheet_records(
-                    stream, sheet=sheet, skip=skip, decimal=decimal, notices=notices
+                    stream, sheet=self.sheet, skip=skip, decimal=self.decimal, notices=self._notices
                 )
-                cells = to_frame(rows, skip=skip, header=header)
+                yield from to_frames(rows, skip=skip, header=self.header)
             else:
-                text = _decoded(stream, encoding)
-                records = text_records(text, separator=separator, skip=skip)
-                cells = to_frame(records, skip=skip, header=header)
-        _check_shape(cells)
-    except UnicodeError as error:
-        raise ValueError(f"{name}: {_undecodable(error, encoding)}") from None
-    except (gzip.BadGzipFile, EOFError, zlib.error):
-        raise ValueError(f"{name}: the file is damaged or cut short") from None
-    except ValueError as error:
-        raise ValueError(f"{name}: {error}") from None
-
-    matched = _matched_names(list(cells.columns), names)
-    if typed:
-        values = values.apply(_without_missing, spelling=spelling).set_axis(matched, axis=1)
-    else:
-        parsed = {}
-        for column, text in cells.set_axis(matched, axis=1).items():
-            parsed[column] = spelling.parse(text, words=(words or {}).get(column))
-            notices.extend(_word_notices(column, text, parsed[column], spelling))
-        values = pd.DataFrame(parsed)
-    return TableFile(name, cells, values, spelling, typed, tuple(notices))
+                text = _decoded(stream, self.encoding)
+                records = text_records(text, separator=self.separator, skip=skip)
+                yield from to_frames(records, skip=skip, header=self.header)
 
 
-def _opened(path: str | os.PathLike[str]) -> IO[bytes]:
+def read_table(path: str | os.PathLike[str], **options: Any) -> TableFile:
+    """Read a whole table into memory, with the options of `TableReader`."""
+    (table,) = TableReader(path=path, **options).batches(np.inf)
+    return table
+
+
+def _opened(path: str | os.PathLike[str]) -> contextlib.AbstractContextManager[IO[bytes]]:
     if str(path) == "-":
-        return io.BytesIO(sys.stdin.buffer.read())
+        return contextlib.nullcontext(sys.stdin.buffer)
     file = Path(path)
     if file.is_dir():
         raise ValueError("this is a folder, not a table file")
@@ -139,40 +175,53 @@ def _undecodable(error: UnicodeError, encoding: str) -> str:
     )
 
 
-def _read_parquet(stream: IO[bytes]) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _parquet_chunks(stream: IO[bytes]) -> Iterator[pd.DataFrame]:
     try:
-        table = pq.ParquetFile(stream).read()
+        # Without a buffer, a whole row group would be held at once, however large it is.
+        file = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
+        # pandas stores its unnamed row labels as a column.
+        labels = [name for name in file.schema_arrow.names if name.startswith("__index_level_")]
+        before, size = 0, _CELLS_PER_CHUNK // (len(file.schema_arrow) or 1) + 1
+        for batch in file.iter_batches(size, use_threads=False):
+            table = pa.Table.from_batches([batch]).drop_columns(labels)
+            yield _numbered(
+                table.to_pandas(ignore_metadata=True, types_mapper=pd.ArrowDtype), before
+            )
+            before += len(table)
     except (pa.ArrowException, OSError):
         raise ValueError("this is not a Parquet file, or it is damaged") from None
-    # pandas stores its unnamed row labels as a column.
-    table = table.drop_columns([c for c in table.column_names if c.startswith("__index_level_")])
-    cells = table.to_pandas(ignore_metadata=True, types_mapper=pd.ArrowDtype)
-    for place, field in enumerate(table.schema):
-        if pa.types.is_decimal(field.type):
-            table = table.set_column(place, field.name, table[place].cast(pa.float64()))
-        elif pa.types.is_nested(field.type):
-            as_text = [None if value is None else str(value) for value in table[place].to_pylist()]
-            table = table.set_column(place, field.name, pa.array(as_text, pa.string()))
-    values = table.to_pandas(ignore_metadata=True, date_as_object=False)
-    return _numbered(cells), _numbered(values)
 
 
-def _read_array(stream: IO[bytes]) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _array_chunks(path: str | os.PathLike[str]) -> Iterator[pd.DataFrame]:
     try:
-        array = np.lib.format.read_array(stream, allow_pickle=False)
+        array = np.lib.format.open_memmap(path, mode="r")
     except ValueError:
         raise ValueError("this is not a .npy array of numbers, or it is damaged") from None
     if array.ndim not in (1, 2) or array.dtype.kind == "c":
         raise ValueError(
             f"a table needs rows of real numbers, not {array.dtype} of shape {array.shape}"
         )
-    frame = pd.DataFrame(array.astype(array.dtype.newbyteorder("=")))
-    frame = _numbered(frame if array.dtype.names else frame.add_prefix("x"))
-    return frame, frame
+    size = _CELLS_PER_CHUNK // (array[:1].size or 1) + 1
+    for before in range(0, len(array), size):
+        frame = pd.DataFrame(np.array(array[before : before + size], array.dtype.newbyteorder("=")))
+        yield _numbered(frame if array.dtype.names else frame.add_prefix("x"), before)
 
 
-def _numbered(frame: pd.DataFrame) -> pd.DataFrame:
-    return frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="row"))
+def _numbered(frame: pd.DataFrame, before: int) -> pd.DataFrame:
+    return frame.set_axis(pd.RangeIndex(before + 1, before + len(frame) + 1, name="row"))
+
+
+def _plain_values(cells: pd.Series) -> pd.Series:
+    """A column of Arrow's types in the ordinary types of pandas."""
+    if not isinstance(cells.dtype, pd.ArrowDtype):
+        return cells
+    array = pa.array(cells)
+    if pa.types.is_decimal(array.type):
+        array = array.cast(pa.float64())
+    elif pa.types.is_nested(array.type):
+        texts = [None if value is None else str(value) for value in array.to_pylist()]
+        array = pa.array(texts, pa.string())
+    return array.to_pandas(date_as_object=False).set_axis(cells.index)
 
 
 def _check_shape(cells: pd.DataFrame) -> None:
@@ -183,7 +232,7 @@ def _check_shape(cells: pd.DataFrame) -> None:
         raise ValueError(f"{count} columns are named {name!r}; give each its own name")
 
 
-def _without_missing(column: pd.Series, *, spelling: Spelling) -> pd.Series:
+def _without_missing(column: pd.Series, spelling: Spelling) -> pd.Series:
     if pd.api.types.is_numeric_dtype(column):
         return spelling.without_codes(column)
     return column.mask(column.isin(spelling.missing)) if spelling.missing else column

@@ -5,7 +5,6 @@ import datetime
 import itertools
 import re
 import zipfile
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import IO
 
@@ -15,10 +14,10 @@ from smoothflow.tables.cells import looks_numeric
 
 Record = list[str]
 
-_SEPARATORS = ("\t", ";", ",", "|")
+_SEPARATORS = "\t;,|"
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 _ROWS_INSPECTED = 100
-_ROWS_PER_CHUNK = 50_000
+_CELLS_PER_CHUNK = 250_000
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum)\b:?", re.IGNORECASE)
 
 
@@ -28,51 +27,39 @@ def text_records(stream: IO[str], *, separator: str | None, skip: int) -> Iterat
     start = list(itertools.islice(lines, _ROWS_INSPECTED))
     if any("\0" in line for line in start):
         raise ValueError("this is not UTF-8 text; if it is a text file, try --encoding utf-16")
-    mark = _SEPARATOR_NAMES.get(separator, separator) if separator else _separator_of(start)
-    if len(mark) != 1:
+    mark = _SEPARATOR_NAMES.get(separator, separator) if separator else None
+    if mark is not None and len(mark) != 1:
         raise ValueError(f"--sep takes one character, 'tab' or 'space', not {separator!r}")
+    mark, padded = _dialect(start, mark)
     lines = itertools.chain(start, lines)
     if mark == " ":
-        lines = (line.strip().replace("\t", " ") + "\n" for line in lines)
-    # Spaces belong to their cell, unless the file pads its quotes: a, "b, c" , d.
-    padded = mark == " " or _pads_quotes(start, mark)
-    if padded and mark != " ":
+        lines, padded = (line.strip().replace("\t", " ") + "\n" for line in lines), True
+    elif padded:
+        # The csv module skips the spaces before a quoted cell, but not those after it.
         after_quote = re.compile(f'" +(?=[{re.escape(mark)}\\r\\n]|$)')
         lines = (after_quote.sub('"', line) for line in lines)
-    reader = csv.reader(lines, delimiter=mark, skipinitialspace=padded, strict=True)
     row = skip + 1
     try:
-        for record in reader:
+        for record in csv.reader(lines, delimiter=mark, skipinitialspace=padded, strict=True):
             yield record
             row += 1
     except csv.Error as error:
         raise ValueError(f"row {row} has an unmatched quote ({error})") from None
 
 
-def _pads_quotes(lines: list[str], mark: str) -> bool:
-    # With each quoted cell reduced to one quote, any space beside a quote is padding.
-    outline = re.sub('"(?:[^"]|"")*"', '"', "".join(lines))
-    edge = f"[{re.escape(mark)}\\r\\n]"
-    return bool(re.search(f'(^|{edge})( +" *|" +)({edge}|$)', outline))
-
-
-def _separator_of(lines: list[str]) -> str:
-    """The separator that splits the most lines, header included, into equally many cells."""
-
-    def agreement(mark: str) -> tuple[int, int]:
-        rows = csv.reader(lines, delimiter=mark, skipinitialspace=True)
-        widths = Counter(len(row) for row in rows if len(row) > 1)
-        return max(((count, width) for width, count in widths.items()), default=(0, 0))
-
-    lines = [line[:100_000].strip("\r\n ") for line in lines if line.strip()]
-    best = max(_SEPARATORS, key=agreement)
-    if agreement(best)[0] == 0:
-        last = lines[-1].split() if lines else []
-        return " " if sum(map(looks_numeric, last)) > 1 and " " in lines[0].strip() else ","
-    # One column of numbers with decimal commas has no separator in its header.
-    if best == "," and "," not in lines[0] and all(map(looks_numeric, lines[1:])):
-        return ";"
-    return best
+def _dialect(lines: list[str], mark: str | None) -> tuple[str, bool]:
+    """The separator and whether spaces follow it, as the csv module finds them."""
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_SEPARATORS)
+    # The sniffer would count separators inside quotes, and take apostrophes for quotes.
+    unquoted = re.sub('"[^"]*"|[\'"]', "x", "".join(lines))
+    try:
+        found = sniffer.sniff(
+            "\n".join(filter(str.strip, unquoted.splitlines())), mark or _SEPARATORS
+        )
+    except csv.Error:
+        return mark or ",", False  # A single column has no separator.
+    return found.delimiter, found.skipinitialspace
 
 
 def sheet_records(
@@ -111,8 +98,10 @@ def sheet_records(
     return [[text(value) for value in row] + [""] * (width - len(row)) for row in rows]
 
 
-def to_frame(records: Iterable[Record], *, skip: int, header: bool | None) -> pd.DataFrame:
-    """Columns of text under the header's names, indexed by their row in the file."""
+def to_frames(
+    records: Iterable[Record], *, skip: int, header: bool | None
+) -> Iterator[pd.DataFrame]:
+    """Chunks of rows, as text under the header's names, indexed by their row in the file."""
     # A lone pair of quotes is how a one-column table writes a gap.
     numbered = (
         (row, record)
@@ -122,6 +111,7 @@ def to_frame(records: Iterable[Record], *, skip: int, header: bool | None) -> pd
     start = list(itertools.islice(numbered, _ROWS_INSPECTED))
     if not start:
         raise ValueError("the table is empty" + (f" after --skip {skip}" if skip else ""))
+    _check_separated([record for _, record in start])
     if header is False:
         names = [f"x{place}" for place in range(len(start[0][1]))]
     else:
@@ -131,18 +121,25 @@ def to_frame(records: Iterable[Record], *, skip: int, header: bool | None) -> pd
     while len(names) > 1 and not names[-1] and not any(_at(r, len(names) - 1) for _, r in start):
         names.pop()
 
-    chunks = []
-    numbered = (item for item in itertools.chain(start, numbered))
-    while chunk := list(itertools.islice(numbered, _ROWS_PER_CHUNK)):
+    if not start:
+        raise ValueError("the table has a header but no rows")
+    # Dashes among numbers are gaps, so this row would pass for an observation.
+    if len(names) > 1 and re.fullmatch(r"[-–—\s]{2,}", "".join(start[0][1])):
+        raise ValueError(f"row {start[0][0]} holds only dashes, as a row of units might; delete it")
+
+    rest, size = itertools.chain(start, numbered), max(_CELLS_PER_CHUNK // len(names), 1)
+    used: list[int] = []
+    while chunk := list(itertools.islice(rest, size)):
         rows = [r if len(r) == len(names) else _fitted(row, r, len(names)) for row, r in chunk]
         index = pd.Index([row for row, _ in chunk], name="row")
-        chunks.append(pd.DataFrame(rows, index=index, dtype="string[pyarrow]"))
-    if not chunks:
-        raise ValueError("the table has a header but no rows")
-    frame = pd.concat(chunks)
+        frame = pd.DataFrame(rows, index=index, dtype="string[pyarrow]")
+        # A column with neither a name nor a value is a spreadsheet's margin.
+        filled = [place for place, name in enumerate(names) if name or _has_text(frame[place])]
+        used = used or filled
+        if unnamed := set(filled) - set(used):
+            raise ValueError(f"column {min(unnamed) + 1} holds values but has no name; add one")
+        yield frame[used].set_axis([names[place] or f"x{place}" for place in used], axis=1)
     _check_last_row(frame)
-    used = [place for place, name in enumerate(names) if name or _has_text(frame[place])]
-    return frame[used].set_axis([names[place] or f"x{place}" for place in used], axis=1)
 
 
 def _has_text(cells: pd.Series) -> bool:
@@ -165,6 +162,19 @@ def _fitted(row: int, record: Record, width: int) -> Record:
         f"row {row}, which starts with {record[0][:40]!r}, has {len(record)} "
         f"cell{'s' * (len(record) > 1)} where the header has {width}; {remedy}"
     )
+
+
+def _check_separated(records: list[Record]) -> None:
+    """Refuse rows that were not split, which would pass for one column of words."""
+    cells = [record[0].strip() for record in records if len(record) == 1]
+    holding = {f"'{mark}'": sum(mark in cell for cell in cells) for mark in ";|"}
+    holding["tab"] = sum("\t" in cell for cell in cells)
+    holding["space"] = sum(sum(map(looks_numeric, cell.split())) > 1 for cell in cells)
+    for name, count in holding.items():
+        if 2 * count >= len(records):
+            raise ValueError(
+                f"rows such as {cells[-1][:40]!r} hold several cells; pass --sep {name}"
+            )
 
 
 def _check_header(start: list[tuple[int, Record]]) -> None:

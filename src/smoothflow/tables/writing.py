@@ -1,10 +1,18 @@
 """Write results as CSV or Parquet, beside the input's own cells."""
 
+import gzip
+import io
 import os
 import sys
+import tempfile
+from collections.abc import Iterable
 from pathlib import Path
+from typing import IO
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyarrow import feather
 
 from smoothflow.storage import atomic_path
 from smoothflow.tables.reading import PARQUET_SUFFIXES, TableFile
@@ -25,55 +33,113 @@ def output_format(path: Destination) -> str:
     return "tsv" if suffix == ".tsv" else "csv"
 
 
-def write_table(frame: pd.DataFrame, path: Destination, *, decimal: str = ".") -> None:
-    """Write a table, to standard output if `path` is None or "-".
+def write_table(
+    rows: pd.DataFrame | Iterable[pd.DataFrame], path: Destination, *, decimal: str = "."
+) -> int:
+    """Write a table, whole or batch by batch, and count its rows. None or "-" is standard output.
 
     A failure leaves an existing file as it was. CSV with decimal commas uses semicolons, as
     spreadsheets expect.
     """
+    batches = [rows] if isinstance(rows, pd.DataFrame) else rows
     kind = output_format(path)
     separator = "\t" if kind == "tsv" else ";" if decimal == "," else ","
-    options = {"index": False, "sep": separator, "decimal": decimal, "lineterminator": "\n"}
-    if kind != "parquet":
-        # pandas prints Arrow's floats with stray digits, and ignores `decimal` for them.
-        floats = {n: f"f{max(t.itemsize, 4)}" for n, t in frame.dtypes.items() if t.kind == "f"}
-        frame = frame.astype(floats)
     if path is None or str(path) == "-":
-        frame.to_csv(sys.stdout, **options)
-        sys.stdout.flush()
-        return
+        return _write_text(batches, sys.stdout, separator, decimal)
     with atomic_path(path) as temporary:
         if kind == "parquet":
-            frame.to_parquet(temporary, index=False)
-        else:
+            return _write_parquet(batches, temporary)
+        with temporary.open("wb") as file:
+            # With no name or time in the header, equal tables give equal files.
             zipped = Path(path).suffix.lower() == ".gz"
-            with temporary.open("wb") as stream:
-                packing = {"method": "gzip", "filename": "", "mtime": 0} if zipped else None
-                frame.to_csv(stream, compression=packing, **options)
+            stream = gzip.GzipFile("", "wb", 6, file, mtime=0) if zipped else file
+            with io.TextIOWrapper(stream, "utf-8", newline="") as text:
+                return _write_text(batches, text, separator, decimal)
 
 
-def write_beside(
+def _write_text(
+    batches: Iterable[pd.DataFrame], stream: IO[str], separator: str, decimal: str
+) -> int:
+    count = 0
+    for frame in batches:
+        # pandas prints Arrow's floats with stray digits, and ignores `decimal` for them.
+        floats = {n: f"f{max(t.itemsize, 4)}" for n, t in frame.dtypes.items() if t.kind == "f"}
+        frame.astype(floats).to_csv(
+            stream,
+            header=not count,
+            index=False,
+            sep=separator,
+            decimal=decimal,
+            lineterminator="\n",
+        )
+        count += len(frame)
+    stream.flush()
+    return count
+
+
+def _write_parquet(batches: Iterable[pd.DataFrame], path: Path) -> int:
+    """Batches wait on disk, since a column's type is known only after the last one."""
+    with tempfile.TemporaryDirectory(prefix=".smoothflow-", dir=path.parent) as folder:
+        files: list[Path] = []
+        types: dict[str, list[pa.DataType]] = {}
+        count = 0
+        for frame in batches:
+            table = pa.Table.from_pandas(frame, preserve_index=False, nthreads=1)
+            for name, column in zip(table.column_names, table.columns, strict=True):
+                seen = types.setdefault(name, [])
+                if column.null_count < len(column):
+                    seen.append(column.type)
+            files.append(Path(folder, str(len(files))))
+            feather.write_feather(table, files[-1], compression="uncompressed")
+            count += len(table)
+        schema = pa.schema(
+            [(f.name, _common_type(types[f.name] or [f.type])) for f in table.schema]
+        )
+        with pq.ParquetWriter(path, schema) as writer:
+            for file in files:
+                writer.write_table(_in_schema(feather.read_table(file), schema))
+                file.unlink()
+    return count
+
+
+def _common_type(types: list[pa.DataType]) -> pa.DataType:
+    schemas = [pa.schema([("column", kind)]) for kind in types]
+    try:
+        return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+    except pa.ArrowException:
+        return pa.large_string()
+
+
+def _in_schema(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    columns = [
+        pa.nulls(len(table), kind) if column.null_count == len(table) else column.cast(kind)
+        for column, kind in zip(table.columns, schema.types, strict=True)
+    ]
+    return pa.Table.from_arrays(columns, schema=schema)
+
+
+def beside(
     table: TableFile,
     added: pd.DataFrame,
     path: Destination,
     *,
     rows: pd.Index | None = None,
     filled: pd.DataFrame | None = None,
-) -> None:
-    """Write the table's own cells followed by the `added` columns, row for row.
+) -> pd.DataFrame:
+    """The table's own cells followed by the `added` columns, row for row, to write to `path`.
 
     `rows` picks or repeats the table's rows. `filled` holds new values for some cells, and gaps
     for all the cells that stay as they are.
     """
     decimal = table.spelling.decimal
-    as_text = output_format(path) != "parquet"
-    cells = table.cells if table.typed or as_text else _typed_where_lossless(table)
+    needs_types = output_format(path) == "parquet" and not table.typed
+    cells = _typed_where_lossless(table) if needs_types else table.cells
     cells = (cells if rows is None else cells.loc[rows]).reset_index(drop=True)
     for name, column in () if filled is None else filled.reset_index(drop=True).items():
         if column.notna().any():
             own = table.cells.columns[table.values.columns.get_loc(name)]
             cells[own] = _with_values(cells[own], column, decimal)
-    write_table(pd.concat([cells, added.reset_index(drop=True)], axis=1), path, decimal=decimal)
+    return pd.concat([cells, added.reset_index(drop=True)], axis=1)
 
 
 def _typed_where_lossless(table: TableFile) -> pd.DataFrame:
@@ -84,14 +150,14 @@ def _typed_where_lossless(table: TableFile) -> pd.DataFrame:
         is_code = text.str.fullmatch(r"0[0-9]+|\+[0-9]+").any()
         too_long = values.dtype.kind == "f" and text.str.fullmatch("-?[0-9]{16,}").any()
         numeric = values.dtype.kind in "if" and not is_code and not too_long
-        columns[name] = values if numeric else cells.mask(text == "")
+        columns[name] = values if numeric or values.isna().all() else cells.mask(text == "")
     return pd.DataFrame(columns)
 
 
 def _with_values(cells: pd.Series, values: pd.Series, decimal: str) -> pd.Series:
     """`cells` with `values` put in wherever there are some, in the cells' own type if it fits."""
     if pd.api.types.is_string_dtype(cells.dtype):
-        return cells.mask(values.notna(), _as_text(values, decimal))
+        return cells.mask(values.notna(), as_text(values, decimal))
     merged = cells.astype(object).mask(values.notna(), values.astype(object))
     try:
         return merged.astype(cells.dtype)
@@ -99,7 +165,9 @@ def _with_values(cells: pd.Series, values: pd.Series, decimal: str) -> pd.Series
         return merged.convert_dtypes()
 
 
-def _as_text(values: pd.Series, decimal: str) -> pd.Series:
+def as_text(values: pd.Series, decimal: str) -> pd.Series:
+    """Values of any types as the cells of a text file; gaps stay gaps."""
+
     def text(value: object) -> str:
         if isinstance(value, float):
             return repr(float(value)).removesuffix(".0").replace(".", decimal)

@@ -1,10 +1,9 @@
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
-from smoothflow.cli.console import check_output, check_page_output, notice
+from smoothflow.cli.console import check_inputs, check_output, check_page_output
 from smoothflow.cli.options import (
     Columns,
     MaxSeconds,
@@ -13,14 +12,6 @@ from smoothflow.cli.options import (
     Seed,
     TablePath,
     with_reading_options,
-)
-from smoothflow.cli.results import print_fit, report_on
-from smoothflow.cli.tables import (
-    assignments,
-    column_name,
-    column_names,
-    in_command_terms,
-    open_table,
 )
 
 _TABLE_SUFFIXES = {".csv", ".tsv", ".gz", ".parquet", ".xlsx", ".npy", ".npz", ".html"}
@@ -83,7 +74,8 @@ def fit(
         str | None,
         _training(
             metavar="NAME",
-            help="cubic-conjugation (default), cubic-rational, sinh-conjugation, spline or affine.",
+            help="cubic-conjugation (default), cubic-rational, sinh-conjugation, spline, "
+            "spline+ or affine.",
         ),
     ] = None,
     groups: Annotated[
@@ -94,8 +86,12 @@ def fit(
         Path | None, _training(metavar="TABLE", help="Validate on this table; train on all rows.")
     ] = None,
     validation_fraction: Annotated[
-        float, _training(metavar="SHARE", help="The share of rows to hold out.")
-    ] = 0.1,
+        float | None,
+        _training(metavar="SHARE", help="The share of rows to hold out. Default: 0.1 to 0.15."),
+    ] = None,
+    device: Annotated[
+        str | None, _training(metavar="NAME", help="Where to train: cpu (default), cuda or cuda:N.")
+    ] = None,
     reading: Reading,
 ) -> None:
     """Fit a model of a table's rows, and save it."""
@@ -104,52 +100,18 @@ def fit(
     check_output(output, inputs=[table, validation])
     if report is not None:
         check_page_output(report, inputs=[table, validation, output])
+    check_inputs(table, validation)
+    training = {
+        "model": model,
+        "family": family,
+        "max_seconds": max_seconds,
+        "max_steps": max_steps,
+        "validation_fraction": validation_fraction,
+        "device": device,
+        "random_state": seed,
+    }
 
-    # Declared categories keep their spelling: a postcode's leading zero matters.
-    declared = [option.rpartition("=") for option in types or ()]
-    text = [name.strip() for name, _, kind in declared if kind.strip() == "categorical"]
-    source = open_table(table, reading, text=text)
-    held_out = None if validation is None else open_table(validation, reading, text=text)
-    known = list(source.values.columns)
-    kinds = assignments("--type", types, known)
-    modelled = column_names("--columns", columns, known)
-    conditions = column_names("--given", given, known)
-    weights = weights and column_name("--weights", weights, known)
-    groups = groups and column_name("--groups", groups, known)
-    if target is not None:
-        target = column_name("--target", target, known)
-        if target in conditions:
-            raise ValueError(f"--target {target} cannot also be in --given")
-        rest = [name for name in modelled or known if name not in (target, weights, groups)]
-        conditions = list(dict.fromkeys(conditions + rest if modelled else conditions or rest))
-        modelled = [target]
+    from smoothflow.cli.table_fit import Roles, fit_table
 
-    from smoothflow.storage import save
-    from smoothflow.tables import FlowDensity
-
-    estimator = FlowDensity(
-        columns=modelled or None,
-        given=conditions or None,
-        types=kinds or None,
-        rules=rules or None,
-        model=model,
-        max_seconds=max_seconds,
-        max_steps=max_steps,
-        validation_fraction=validation_fraction,
-        progress=sys.stderr.isatty(),
-        random_state=seed,
-        **({} if family is None else {"family": family}),
-    )
-    notice(f"Fitting {len(source.values):,} rows of {source.name}.")
-    with in_command_terms(source, held_out, fitting=True):
-        estimator.fit(
-            source.values,
-            sample_weight=weights,
-            groups=groups,
-            validation=None if held_out is None else held_out.values,
-        )
-    save(estimator, output)
-    print_fit(estimator)
-    notice(f"Saved the model to {output}.")
-    if report is not None:
-        report_on(estimator, source, report, validation=held_out, seed=seed)
+    roles = Roles(columns, given, target, types, rules, weights, groups)
+    fit_table(table, reading, output, roles, training, validation=validation, report=report)

@@ -2,7 +2,7 @@ from typing import Annotated
 
 from typer import Option
 
-from smoothflow.cli.console import notice
+from smoothflow.cli.console import check_inputs, check_output
 from smoothflow.cli.options import (
     ModelPath,
     Reading,
@@ -11,15 +11,7 @@ from smoothflow.cli.options import (
     TablePath,
     with_reading_options,
 )
-from smoothflow.cli.tables import (
-    check_table_output,
-    column_names,
-    in_command_terms,
-    open_model,
-    open_table,
-    state_accuracy,
-    write_results,
-)
+from smoothflow.cli.tables import load_model, table_model
 
 
 @with_reading_options
@@ -37,37 +29,20 @@ def impute(
         Option(
             min=1,
             metavar="N",
-            help="Fill with random draws instead of best values; write the table N times.",
+            help="Fill with random draws instead of best values; write each row N times.",
         ),
     ] = None,
     mark: Annotated[
-        bool, Option(help="Add a column COL_imputed that is True for the filled cells.")
+        bool, Option(help="Add a column, imputed, that names each row's filled cells.")
     ] = True,
     seed: Seed = None,
     reading: Reading,
 ) -> None:
     """Fill a table's gaps from the rest of each row. All other cells stay as they are."""
-    check_table_output(output, model, table)
-    fitted = open_model(model)
-    source = open_table(table, reading, model=fitted)
-    chosen = column_names("--columns", columns, list(source.values.columns))
+    check_output(output, inputs=[model, table])
+    check_inputs(table)
+    fitted = table_model(load_model(model), model)
 
-    import numpy as np
+    from smoothflow.cli.table_answers import impute_table
 
-    values = source.values
-    rows = values.index[np.tile(np.arange(len(values)), draws or 1)]
-    with in_command_terms(source):
-        result = fitted.impute(
-            values.loc[rows], columns=chosen or None, draw=draws is not None, random_state=seed
-        )
-    was_filled = values.loc[rows].isna() & result[values.columns].notna()
-    was_filled = was_filled.loc[:, was_filled.any()]
-    counts = [f"{n // (draws or 1):,} in {name}" for name, n in was_filled.sum().items()]
-    notice(f"Filled {', '.join(counts)}." if counts else "There were no gaps to fill.")
-    state_accuracy(result)
-
-    added = was_filled.add_suffix("_imputed") if mark else was_filled[[]]
-    if draws is not None and draws > 1:
-        added = added.assign(draw=np.repeat(np.arange(1, draws + 1), len(values)))
-    filled = result[was_filled.columns].where(was_filled)
-    write_results(source, added, output, rows=rows, filled=filled)
+    impute_table(fitted, table, reading, output, columns=columns, draws=draws, mark=mark, seed=seed)

@@ -2,16 +2,9 @@ from typing import Annotated
 
 from typer import Option
 
+from smoothflow.cli.console import check_inputs, check_output
 from smoothflow.cli.options import ModelPath, Reading, TableOutput, TablePath, with_reading_options
-from smoothflow.cli.tables import (
-    check_table_output,
-    column_name,
-    in_command_terms,
-    open_model,
-    open_table,
-    state_accuracy,
-    write_results,
-)
+from smoothflow.cli.tables import load_model, table_model
 
 
 @with_reading_options
@@ -31,16 +24,13 @@ def predict(
 ) -> None:
     """Add a column's mean and quantiles given the rest of each row, or its class probabilities."""
     levels = _levels(quantiles)
-    check_table_output(output, model, table)
-    fitted = open_model(model)
-    if target is None and len(fitted.columns_) > 1:
-        raise ValueError(f"name the column to predict with --target: {', '.join(fitted.columns_)}")
-    target = column_name("--target", target or fitted.columns_[0], fitted.columns_ + fitted.given_)
-    source = open_table(table, reading, model=fitted)
-    with in_command_terms(source):
-        predicted = fitted.predict(source.values, target, levels=levels)
-    state_accuracy(predicted)
-    write_results(source, predicted.add_prefix(f"{target}_"), output)
+    check_output(output, inputs=[model, table])
+    check_inputs(table)
+    fitted = table_model(load_model(model), model)
+
+    from smoothflow.cli.table_answers import predict_table
+
+    predict_table(fitted, table, reading, output, target=target, levels=levels)
 
 
 def _levels(text: str) -> list[float]:

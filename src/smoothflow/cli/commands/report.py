@@ -3,10 +3,10 @@ from typing import Annotated
 
 from typer import Option
 
-from smoothflow.cli.console import check_page_output
+from smoothflow.cli.console import check_inputs, check_page_output
 from smoothflow.cli.options import ModelPath, Reading, Seed, TablePath, with_reading_options
 from smoothflow.cli.results import report_on
-from smoothflow.cli.tables import open_model, open_table
+from smoothflow.cli.tables import load_model, open_table, table_model
 
 
 @with_reading_options
@@ -29,7 +29,8 @@ def report(
     """Check a model against its table, or a new one, and write one HTML page."""
     page = output or model.with_suffix(".html")
     check_page_output(page, inputs=[model, table, validation])
-    fitted = open_model(model)
+    check_inputs(table, validation)
+    fitted = table_model(load_model(model), model)
     source = open_table(table, reading, model=fitted)
     held_out = None if validation is None else open_table(validation, reading, model=fitted)
     report_on(fitted, source, page, validation=held_out, seed=seed)

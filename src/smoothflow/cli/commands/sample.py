@@ -3,17 +3,9 @@ from typing import Annotated
 
 from typer import Option
 
+from smoothflow.cli.console import check_inputs, check_output
 from smoothflow.cli.options import ModelPath, Reading, Seed, TableOutput, with_reading_options
-from smoothflow.cli.tables import (
-    announce,
-    assignments,
-    check_table_output,
-    in_command_terms,
-    open_model,
-    open_table,
-    state_accuracy,
-    write_results,
-)
+from smoothflow.cli.tables import load_model, table_model
 
 
 @with_reading_options
@@ -43,26 +35,11 @@ def sample(
     reading: Reading,
 ) -> None:
     """Draw new rows from a model."""
-    check_table_output(output, model, given)
-    fitted = open_model(model)
-    known = [*fitted.columns_, *fitted.given_]
-    fixed = assignments("--where", where, known) or None
-    if given is None:
-        from smoothflow.tables.writing import write_table
+    check_output(output, inputs=[model, given])
+    check_inputs(given)
+    loaded = load_model(model)
 
-        with in_command_terms():
-            drawn = fitted.sample(count or 10, where=fixed, random_state=seed)
-        state_accuracy(drawn)
-        write_table(drawn, output, decimal=reading["decimal"])
-        announce(len(drawn), output)
-        return
+    from smoothflow.cli.table_answers import sample_table
 
-    source = open_table(given, reading, model=fitted)
-    conditions = source.values[[name for name in source.values if name in known]]
-    if conditions.empty:
-        raise ValueError(f"{source.name} has none of the model's columns: {', '.join(known)}")
-    with in_command_terms(source):
-        drawn = fitted.sample(count or 1, where=fixed, given=conditions, random_state=seed)
-    state_accuracy(drawn)
-    rows = conditions.index.repeat(count or 1)
-    write_results(source, drawn.drop(columns=conditions.columns), output, rows=rows)
+    fitted = table_model(loaded, model)
+    sample_table(fitted, given, reading, output, count=count, where=where, seed=seed)

@@ -1,0 +1,48 @@
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from smoothflow.tables.reading import TableReader, read_table
+from smoothflow.tables.streaming import ShuffledTable
+
+ROWS = 6000
+
+
+@pytest.fixture(params=["table.csv", "table.parquet"])
+def table(request, tmp_path, monkeypatch):
+    """A sorted table with one rare category and one gap, whole and shuffled."""
+    for module in ("reading", "records"):
+        monkeypatch.setattr(f"smoothflow.tables.{module}._CELLS_PER_CHUNK", 3000)
+    frame = pd.DataFrame({"row": np.arange(ROWS), "word": "usual", "size": 0.5})
+    frame.loc[4321, "word"], frame.loc[1234, "size"] = "rare", np.nan
+    frame.to_csv(tmp_path / "table.csv", index=False)
+    frame.astype({"word": "category"}).to_parquet(tmp_path / "table.parquet")
+    reader = TableReader(path=tmp_path / request.param)
+    shuffled = ShuffledTable(reader, reader.batches(3000), tmp_path, np.random.default_rng(0))
+    return read_table(reader.path), shuffled
+
+
+def test_one_round_holds_every_kept_row_once(table):
+    whole, shuffled = table
+    batches = shuffled.endless(4500, keep=lambda values: (values["row"] % 10 > 0).to_numpy())
+    round_of_four = pd.concat(itertools.islice(batches, 4)).sort_index()
+    expected = whole.values[whole.values["row"] % 10 > 0]
+    assert round_of_four.astype(object).equals(expected.astype(object))
+    assert len(next(batches)) > 0
+
+
+def test_a_share_of_a_sorted_file_is_a_random_sample(table):
+    rows = table[1].share(0.3, 0.4).values["row"]
+    assert len(rows) == pytest.approx(ROWS / 10, abs=6)
+    assert stats.kstest(rows / ROWS, "uniform").pvalue > 0.01
+
+
+def test_a_small_sample_still_covers_ranges_categories_and_gaps(table):
+    whole, shuffled = table
+    sample = shuffled.covering_sample(0.01)
+    assert {0, ROWS - 1, 4321, 1234} <= set(sample.values["row"])
+    assert len(sample.values) <= ROWS / 100 + 7
+    assert sample.cells.equals(whole.cells.loc[sample.cells.index])
