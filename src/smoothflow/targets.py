@@ -108,7 +108,9 @@ class _Blurred(Target):
 
         def mix(rows: Tensor) -> Tensor:
             squares = (rows[:, :1] - first).square() + (rows[:, 1:] - second).square()
-            return (log_shares - squares / (2 * self._noise**2)).logsumexp(-1)
+            terms = log_shares - squares / (2 * self._noise**2)
+            # Terms this small add nothing, and exp is many times slower where it underflows.
+            return terms.clamp(min=terms.detach().amax(-1, keepdim=True) - 60).logsumexp(-1)
 
         # In pieces, because every row meets every point.
         mixed = torch.cat([mix(rows) for rows in x.reshape(-1, 2).split(2**18 // len(first))])

@@ -8,11 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from smoothflow.families import Family, resolve_family
-from smoothflow.families.constraints import positive
+from smoothflow.kernels import should_fuse
 from smoothflow.kernels.ranges import LOG_SCALE_BOUND
+from smoothflow.layers import radial_profile
 from smoothflow.layers.base import Layer
 from smoothflow.layers.networks import NetworkFactory, join_context, make_network
-from smoothflow.layers.radial_profile import Profile
+from smoothflow.layers.radial_fused import Stage
+from smoothflow.layers.radial_profile import MOST_CHANGE, TRUSTED_RADIUS, WORST_ROUNDING, Profile
 from smoothflow.storage import stored
 from smoothflow.validation import require_count
 
@@ -40,6 +42,8 @@ class Radial(Layer):
         hidden, network: the widths of those networks, or a factory `(inputs, outputs) -> Module`.
     """
 
+    waves: Tensor
+
     def __init__(
         self,
         features: int,
@@ -59,11 +63,13 @@ class Radial(Layer):
         self.family = resolve_family(family, depth=DEPTH)
         self.smooth_centre = bool(smooth_centre)
         self.order = self.harmonics if features == 2 else 0
+        self.pivot = math.sqrt(features + 1)
 
         self.centre = nn.Parameter(_starting_centre(centre, features))
         self.raw_scale = nn.Parameter(torch.zeros(features))
         # Each raw parameter's constant term, cosines and sines. Flat, so that fits do not decay it.
         self.series = nn.Parameter(torch.zeros(self.family.n_params * (2 * self.order + 1)))
+        self.register_buffer("waves", _wave_table(self.order), persistent=False)
         needs_core = self.smooth_centre and harmonics > 0
         self.raw_centre_slope = nn.Parameter(torch.zeros(1)) if needs_core else None
 
@@ -87,6 +93,9 @@ class Radial(Layer):
         return f"{self.features}, family={self.family!r}, harmonics={self.harmonics}"
 
     def forward(self, x: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        is_simple = self.context_network is None and self.raw_centre_slope is None
+        if is_simple and x.shape[1:] == (self.features,) and should_fuse(x, self.centre):
+            return self._forward_fused(x)
         return self._move(x, context, inverse=False)
 
     def inverse(self, z: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -97,20 +106,64 @@ class Radial(Layer):
         centre, scale, *_ = self._parameters_for(context)
         return centre, scale
 
-    def profile(self, radius: Tensor, direction: Tensor, context: Tensor | None = None) -> Tensor:
-        """f at each `radius` along the unit vectors `direction`; their batch axes broadcast."""
-        profile = self._profile(direction, context, *self._parameters_for(context)[2:])
-        batch = torch.broadcast_shapes(radius.shape, direction.shape[:-1], profile.raw.shape[:-1])
-        return radius * profile.forward(radius.expand(batch))[0].exp()
+    def profile(self, direction: Tensor, context: Tensor | None = None) -> Profile:
+        """The map of radii along each of the vectors `direction`, whose lengths do not matter."""
+        return self._profile(self._polar(direction)[1], context, *self._parameters_for(context)[2:])
 
     def _move(self, x: Tensor, context: Tensor | None, inverse: bool) -> tuple[Tensor, Tensor]:
         centre, scale, *shape = self._parameters_for(context)
         offset = x - centre
-        radius, direction = _polar(offset * scale)
-        profile = self._profile(direction, context, *shape)
+        radius, bearing = self._polar(offset * scale)
+        profile = self._profile(bearing, context, *shape)
         log_ratio, log_slope = profile.inverse(radius) if inverse else profile.forward(radius)
-        moved = torch.addcmul(centre, offset, log_ratio.exp().unsqueeze(-1))
-        return moved, torch.add(log_slope, log_ratio, alpha=self.features - 1)
+        return _stretch(centre, offset, log_ratio, log_slope)
+
+    def _forward_fused(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """`_move` on rows, with the geometry on either side of the family in compiled loops."""
+        centre, pivot, rows = self.centre, self.pivot, len(x)
+        width = 2 * self.order + 1 if self.order else self.features * (self.harmonics > 0)
+        shapes = [(rows,), (3, rows), (width, rows)]
+        polar = Stage("polar", (pivot, LOG_SCALE_BOUND, self.order), shapes, self._plain_polar)
+        radius, nodes, bearing = polar(x, centre, self.raw_scale)
+        if self.order:
+            raw = (self.series.view(-1, width) @ bearing).T
+        else:
+            raw = self._profile(bearing.T, None, self.series).raw
+        # The loops read these without checks, and a family's results may be of another dtype.
+        results = [each.float().expand_as(nodes) for each in self.family.forward(nodes, raw)]
+        rule = (pivot, MOST_CHANGE, WORST_ROUNDING, TRUSTED_RADIUS)
+        stretch = Stage("stretch", rule, [x.shape, (rows,)], self._plain_stretch)
+        moved, log_det = stretch(x, centre, radius, *results)
+        return moved, log_det
+
+    def _plain_polar(self, x: Tensor, centre: Tensor, raw_scale: Tensor) -> tuple[Tensor, ...]:
+        radius, bearing = self._polar((x - centre) * _scale(raw_scale))
+        return radius, radial_profile.nodes(radius, self.pivot), bearing.T
+
+    def _plain_stretch(
+        self, x: Tensor, centre: Tensor, radius: Tensor, values: Tensor, log_slopes: Tensor
+    ) -> tuple[Tensor, ...]:
+        log_ratio = radial_profile.log_ratio(radius, values, log_slopes, self.pivot)
+        return _stretch(centre, x - centre, log_ratio, log_slopes[2])
+
+    def _polar(self, u: Tensor) -> tuple[Tensor, Tensor]:
+        """Each vector's length, and what the raw parameters see of its direction.
+
+        The origin counts as a point on the diagonal, too close to tell apart and with no gradient.
+        """
+        least = torch.finfo(u.dtype).eps ** 2
+        # Dividing by the largest entry keeps the squares from overflowing.
+        largest = u.detach().abs().amax(-1, keepdim=True).clamp(min=least)
+        ray = (u / largest).masked_fill(largest <= least, 1.0)
+        length = torch.linalg.vector_norm(ray, dim=-1, keepdim=True)
+        if self.order:
+            bearing = _waves(ray, self.waves)
+        elif self.harmonics:
+            # Entries of size one are what a network's starting weights expect.
+            bearing = ray * (math.sqrt(self.features) / length)
+        else:
+            bearing = ray[..., :0]
+        return (largest * length).squeeze(-1), bearing
 
     def _parameters_for(self, context: Tensor | None) -> list[Tensor]:
         """The centre, the scale, the series and, if there is one, the raw slope at the centre."""
@@ -121,25 +174,24 @@ class Radial(Layer):
             inputs = join_context(self.centre.new_empty(0), context, self.context)
             changes = _on_rows(self.context_network, inputs).split([len(each) for each in own], -1)
             own = [each + change for each, change in zip(own, changes, strict=True)]
-        return [own[0], positive(own[1], LOG_SCALE_BOUND), *own[2:]]
+        return [own[0], _scale(own[1]), *own[2:]]
 
     def _profile(
         self,
-        direction: Tensor,
+        bearing: Tensor,
         context: Tensor | None,
         raw: Tensor,
         raw_centre_slope: Tensor | None = None,
     ) -> Profile:
         if self.order:
-            raw = _sum_series(raw.unflatten(-1, (self.family.n_params, -1)), direction, self.order)
+            raw = _sum_series(raw.unflatten(-1, (self.family.n_params, -1)), bearing)
         elif self.direction_network is not None:
-            # Scaled to entries of size one, which is what a network's starting weights expect.
-            inputs = join_context(direction * math.sqrt(self.features), context, self.context)
+            inputs = join_context(bearing, context, self.context)
             raw = _on_rows(self.direction_network, inputs) + raw
         log_centre_slope = None
         if raw_centre_slope is not None:
-            log_centre_slope = positive(raw_centre_slope[..., 0], LOG_SCALE_BOUND).log()
-        return Profile(self.family, raw, math.sqrt(self.features + 1), log_centre_slope)
+            log_centre_slope = raw_centre_slope[..., 0].clamp(-LOG_SCALE_BOUND, LOG_SCALE_BOUND)
+        return Profile(self.family, raw, self.pivot, log_centre_slope)
 
 
 def _starting_centre(centre: Sequence[float] | Tensor | None, features: int) -> Tensor:
@@ -156,24 +208,36 @@ def _on_rows(network: nn.Module, inputs: Tensor) -> Tensor:
     return outputs.reshape(*inputs.shape[:-1], outputs.shape[-1])
 
 
-def _polar(u: Tensor) -> tuple[Tensor, Tensor]:
-    """The length and direction of each vector. At the origin, the direction is the first axis."""
-    # Dividing by the largest entry keeps the squares from overflowing.
-    largest = u.detach().abs().amax(-1, keepdim=True)
-    at_origin = largest < torch.finfo(u.dtype).tiny ** 0.5
-    first_axis = torch.eye(1, u.shape[-1], dtype=u.dtype, device=u.device)[0]
-    shrunk = torch.where(at_origin, first_axis, u / largest.masked_fill(at_origin, 1.0))
-    length = shrunk.square().sum(-1, keepdim=True).sqrt()
-    return (largest * length).squeeze(-1), shrunk / length
+def _scale(raw_scale: Tensor) -> Tensor:
+    return raw_scale.clamp(-LOG_SCALE_BOUND, LOG_SCALE_BOUND).exp()
 
 
-def _sum_series(coefficients: Tensor, direction: Tensor, order: int) -> Tensor:
-    """a₀ + Σ (aₖ cos kφ + bₖ sin kφ)/k for each parameter; 1/k makes fine detail grow slowly."""
-    angle = torch.atan2(direction[..., 1], direction[..., 0]).flatten()
-    orders = torch.arange(1, order + 1, dtype=angle.dtype, device=angle.device)[:, None]
-    phases = orders * angle
-    waves = torch.cat([torch.ones_like(phases[:1]), phases.cos() / orders, phases.sin() / orders])
-    if coefficients.ndim == 2:
-        # Each parameter comes out contiguous across the rows, as the kernels read it fastest.
-        return (coefficients @ waves).T.reshape(*direction.shape[:-1], len(coefficients))
-    return (coefficients * waves.T.reshape(*direction.shape[:-1], 1, len(waves))).sum(-1)
+def _stretch(
+    centre: Tensor, offset: Tensor, log_ratio: Tensor, log_slope: Tensor
+) -> tuple[Tensor, Tensor]:
+    moved = torch.addcmul(centre, offset, log_ratio.exp().unsqueeze(-1))
+    return moved, torch.add(log_slope, log_ratio, alpha=offset.shape[-1] - 1)
+
+
+def _wave_table(order: int) -> Tensor:
+    """Each term's order, lag in quarter turns and divisor: whole numbers, exact in any dtype."""
+    orders = [0, *range(1, order + 1), *range(1, order + 1)]
+    lags = [0] * (order + 1) + [1] * order
+    table = [orders, lags, [max(1, each) for each in orders]]
+    return torch.tensor(table, dtype=torch.get_default_dtype()).unsqueeze(-1)
+
+
+def _waves(ray: Tensor, table: Tensor) -> Tensor:
+    """1, then (cos kφ)/k and (sin kφ)/k, along the last axis; 1/k makes fine detail grow slowly."""
+    across, up = ray.unbind(-1)
+    orders, lags, divisors = table.unbind()
+    phases = torch.addcmul(lags * (-math.pi / 2), orders, torch.atan2(up, across).flatten())
+    return (phases.cos() / divisors).T.reshape(*up.shape, len(orders))
+
+
+def _sum_series(coefficients: Tensor, waves: Tensor) -> Tensor:
+    if coefficients.ndim > 2:
+        return (coefficients * waves.unsqueeze(-2)).sum(-1)
+    # Each parameter comes out contiguous across the rows, as the kernels read it fastest.
+    columns = coefficients @ waves.reshape(-1, waves.shape[-1]).T
+    return columns.T.reshape(*waves.shape[:-1], len(coefficients))

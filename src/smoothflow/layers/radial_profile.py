@@ -3,11 +3,9 @@
 Near zero the difference cancels. There f(r)/r, which is the mean slope over [0, r], comes from
 Simpson's rule. That needs only the family's slopes, so it serves any family, shares the kernel
 call, and has no branch that depends on the data.
-
-Logarithms are kept relative to the slope at zero until the end. They then vanish with r, and so do
-their rounding errors, which the gradient with respect to the direction multiplies by 1/r.
 """
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -15,12 +13,13 @@ from torch import Tensor
 
 from smoothflow.families import Family
 
-# The rounding error of f̃(r) − f̃(0), in units of the precision times the size of the values.
-_USUAL_ROUNDING = 2.0
-_WORST_ROUNDING = 200.0
-# Simpson's relative error is about this times the squared change in the log slope, or less.
-_TRUNCATION = 0.01
-_LARGEST_EXPONENT = 40.0
+_LOG_SIMPSON_WEIGHTS = [math.log(weight / 6) for weight in (1, 4, 1)]
+# Simpson's relative error is at most about a hundredth of the squared change in the log slope, and
+# the difference usually carries two roundings. Above this change per rounding, the difference wins.
+MOST_CHANGE = 200.0
+# The roundings that the difference may carry, and the radius from which that limit holds.
+WORST_ROUNDING = 8.0
+TRUSTED_RADIUS = 0.01
 # a + b of the core map, and so the most that it moves any radius. Part of the file format.
 _CORE = 0.25
 
@@ -41,92 +40,96 @@ class Profile(NamedTuple):
     log_centre_slope: Tensor | None = None
 
     def forward(self, radius: Tensor) -> tuple[Tensor, Tensor]:
-        reach = radius.clamp(min=_least_reach(radius))
-        nodes = torch.stack([torch.zeros_like(reach), 0.5 * reach, reach]) - self.pivot
-        values, log_slopes = self.family.forward(nodes, self.raw)
-        start, _, end = values.unbind()
-        first, middle, last = log_slopes.unbind()
-        span = _Span(reach, start, first, middle - first, last - first)
-        ratio, slope = span.relative_logs(radius, end - start, self.pivot)
         if self.log_centre_slope is None:
-            return first + ratio, first + slope
-        return self._with_core(radius * torch.exp(first + ratio), first, ratio, slope)
+            return self._logs(radius)[1:]
+        reach = radius.clamp(min=_least_reach(radius))
+        first, ratio, slope = _shortened(radius / reach, *self._logs(reach))
+        ratio, slope = _core(
+            radius * torch.exp(first + ratio), self.log_centre_slope - first, ratio, slope
+        )
+        return self.log_centre_slope + ratio, self.log_centre_slope + slope
 
     def inverse(self, image: Tensor) -> tuple[Tensor, Tensor]:
         start, first = self.family.forward(torch.full_like(image, -self.pivot), self.raw)
-        rise = image
-        if self.log_centre_slope is not None:
-            rise = _undo_core(image, self.log_centre_slope - first)
-        least = _least_reach(image)
-        linear = rise * torch.exp(-first)
-        radius = self.family.inverse(start + rise, self.raw)[0] + self.pivot
-        reach = radius.clamp(min=least)
-        nodes = torch.stack([0.5 * reach, reach]) - self.pivot
-        middle, last = (self.family.forward(nodes, self.raw)[1] - first).unbind()
-        # The family's inverse has a small absolute error, but a tiny radius needs a relative one.
-        bend = (linear.clamp(max=2 * least) / least * middle).clamp(-1, 1)
-        radius = torch.where(radius < least, (linear * torch.exp(-bend)).clamp(max=least), radius)
-        span = _Span(reach, start, first, middle, last)
-        ratio, slope = span.relative_logs(radius, rise, self.pivot)
         if self.log_centre_slope is None:
-            return -(first + ratio), -(first + slope)
-        ratio, slope = self._with_core(rise, first, ratio, slope)
-        return -ratio, -slope
+            _, ratio, slope = self._logs_at_rise(image, start)
+            return -ratio, -slope
+        log_gain = self.log_centre_slope - first
+        rise = _undo_core(image, log_gain)
+        reach = torch.maximum(rise, _least_reach(image) * first.detach().exp())
+        _, ratio, slope = _shortened(rise / reach, *self._logs_at_rise(reach, start))
+        ratio, slope = _core(rise, log_gain, ratio, slope)
+        return -(self.log_centre_slope + ratio), -(self.log_centre_slope + slope)
 
-    def _with_core(
-        self, rise: Tensor, first: Tensor, ratio: Tensor, slope: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        assert self.log_centre_slope is not None
-        b_over_a = torch.exp(first - self.log_centre_slope)
-        scaled = (rise * (1 + 1 / b_over_a) / _CORE).clamp(max=1e30)
-        inner = 1 / (1 + scaled)
-        outer = scaled * inner * b_over_a
-        return (
-            self.log_centre_slope + ratio + torch.log(inner + outer),
-            self.log_centre_slope + slope + torch.log(inner * inner + outer * (1 + inner)),
-        )
+    def _logs_at_rise(self, rise: Tensor, start: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        # A tiny radius comes back with a large relative error, to which Simpson's rule is blind.
+        return self._logs(self.family.inverse(start + rise, self.raw)[0] + self.pivot, rise)
+
+    def _logs(self, radius: Tensor, rise: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+        """log f′(0), log(f(r)/r) and log f′(r). `rise` is f(r), where the caller has it."""
+        values, log_slopes = self.family.forward(nodes(radius, self.pivot), self.raw)
+        first, _, last = log_slopes.unbind()
+        return first, log_ratio(radius, values, log_slopes, self.pivot, rise), last
 
 
-class _Span(NamedTuple):
-    """f̃ on [0, reach]: its value and log slope at zero, and the log slope's change from there."""
+def nodes(radius: Tensor, pivot: float) -> Tensor:
+    """Where the family is evaluated: at 0, r/2 and r, along a new first axis."""
+    return torch.stack([torch.zeros_like(radius), 0.5 * radius, radius]) - pivot
 
-    reach: Tensor
-    start: Tensor
-    first: Tensor
-    middle: Tensor
-    last: Tensor
 
-    def relative_logs(self, radius: Tensor, rise: Tensor, pivot: float) -> tuple[Tensor, Tensor]:
-        """log(f(r)/r) and log f′(r), each less log f′(0). `rise` is f(r) as a difference."""
-        inside = radius < self.reach
-        # Short of the reach, the log slope follows the parabola through the three nodes.
-        part = radius / self.reach
-        curve = 2 * self.last - 4 * self.middle
-        tangent, bow = part * (self.last - curve), part * part * curve
-        middle = torch.where(inside, 0.5 * tangent + 0.25 * bow, self.middle)
-        last = torch.where(inside, tangent + bow, self.last)
-        changes = torch.stack([middle, last]).clamp(max=_LARGEST_EXPONENT).expm1().unbind()
-        simpson = torch.log1p((4 * changes[0] + changes[1]) / 6)
-        by_rule = inside | self._rule_is_better(simpson.detach(), rise.detach(), pivot)
-        direct = torch.log(torch.where(by_rule, self.reach, rise) / self.reach) - self.first
-        return torch.where(by_rule, simpson, direct), last
+def log_ratio(
+    radius: Tensor, values: Tensor, log_slopes: Tensor, pivot: float, rise: Tensor | None = None
+) -> Tensor:
+    """log(f(r)/r), from the family's results at the `nodes`."""
+    start, _, end = values.unbind()
+    rise = end - start if rise is None else rise
+    log_weights = radius.new_tensor(_LOG_SIMPSON_WEIGHTS).view(3, *[1] * radius.ndim)
+    simpson = (log_slopes + log_weights).logsumexp(0)
+    by_rule = _rule_is_better(
+        *(each.detach() for each in (radius, rise, start, log_slopes, simpson)), pivot
+    )
+    direct = (rise.masked_fill(by_rule, 1.0) / radius.masked_fill(by_rule, 1.0)).log()
+    return torch.where(by_rule, simpson, direct)
 
-    def _rule_is_better(self, simpson: Tensor, rise: Tensor, pivot: float) -> Tensor:
-        reach, start, first, middle, last = (each.detach() for each in self)
-        precision = torch.finfo(rise.dtype).eps
-        slope = first.exp()
-        rounding = precision * (start.abs() + pivot * (1 + slope))
-        estimate = reach * slope * simpson.exp()
-        truncation = _TRUNCATION * estimate * torch.maximum(middle * middle, last * last)
-        # Three slopes can miss a narrow bump between them. The difference would show it.
-        agrees = (estimate - rise).abs() < _WORST_ROUNDING * rounding
-        converged = (reach < precision ** (1 / 6)) & (truncation < _USUAL_ROUNDING * rounding)
-        return (converged & agrees) | (rise < rounding)
+
+def _rule_is_better(
+    radius: Tensor, rise: Tensor, start: Tensor, log_slopes: Tensor, simpson: Tensor, pivot: float
+) -> Tensor:
+    precision = torch.finfo(rise.dtype).eps
+    mean_slope = simpson.exp()
+    estimate = radius * mean_slope
+    rounding = torch.add(start.abs(), mean_slope + 1, alpha=pivot) * precision
+    converged = estimate * (log_slopes - simpson).square().sum(0) < rounding * MOST_CHANGE
+    # Three slopes can miss a narrow bump between them. The difference would show it, but a steep
+    # stack magnifies its rounding, so it has less say the smaller the radius.
+    agrees = ((estimate - rise).abs() / (WORST_ROUNDING * rounding) - 1) * radius < TRUSTED_RADIUS
+    is_near = radius < precision ** (1 / 6)
+    is_lost = torch.minimum(rise, radius) < precision * pivot
+    return (is_near & converged & agrees) | is_lost
 
 
 def _least_reach(like: Tensor) -> float:
     """Slopes at nodes closer than this would differ by little more than their rounding."""
     return float(torch.finfo(like.dtype).eps ** 0.5)
+
+
+def _shortened(
+    part: Tensor, first: Tensor, ratio: Tensor, slope: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """log f′(0), and the other logarithms' excess over it at `part` of the way to their radius.
+
+    The core cancels log f′(0), and the gradient by the direction multiplies what is left by 1/r.
+    Interpolation makes the rounding errors shrink with r too.
+    """
+    return first, part * (ratio - first), part * (slope - first)
+
+
+def _core(rise: Tensor, log_gain: Tensor, ratio: Tensor, slope: Tensor) -> tuple[Tensor, Tensor]:
+    """Add the core map's log ratio and log slope at `rise`, each less its value at zero."""
+    # ρ/(ρ + b) as a sigmoid, since the quotient's gradient would overflow far out.
+    share = torch.sigmoid(rise.log() + torch.log((1 + log_gain.exp()) / _CORE))
+    inner, outer = 1 - share, share * torch.exp(-log_gain)
+    return ratio + torch.log(inner + outer), slope + torch.log(inner * inner + outer * (1 + inner))
 
 
 def _undo_core(image: Tensor, log_gain: Tensor) -> Tensor:
