@@ -37,7 +37,7 @@ class Objective(Protocol):
     steps_per_check: int
 
     def loss(self, progress: float) -> Tensor:
-        """The loss on a fresh batch. `progress` is the share of the budget used, if there is one."""
+        """The loss on a fresh batch. `progress` is the share of the budget used, or zero."""
 
     def validation_loss(self) -> float:
         """The figure that chooses the best weights; computed in eval mode without gradients."""
