@@ -64,3 +64,10 @@ class BuiltInFamily(Family):
 
     def __hash__(self) -> int:
         return hash(repr(self))
+
+
+def members_of(family: Family) -> tuple[Member, ...]:
+    """The kernels that may stand in for `family` within a larger fused call, if any."""
+    # A user's subclass may have changed the map, so its own methods must run.
+    is_ours = type(family).__module__.startswith("smoothflow.")
+    return family.members if is_ours and isinstance(family, BuiltInFamily) else ()

@@ -5,8 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from smoothflow.families.base import BuiltInFamily, Family
-from smoothflow.kernels import Member
+from smoothflow.families.base import BuiltInFamily, Family, members_of
 from smoothflow.storage import stored
 
 
@@ -23,7 +22,7 @@ class Chain(BuiltInFamily):
             raise ValueError("Chain takes one or more families, as in Chain(Affine(), Spline())")
         self.families = families
         self.n_params = sum(family.n_params for family in families)
-        links = [_members_of(family) for family in families]
+        links = [members_of(family) for family in families]
         self.members = sum(links, ()) if all(links) else ()
 
     def arguments(self) -> dict[str, Any]:
@@ -44,9 +43,3 @@ class Chain(BuiltInFamily):
 
     def __repr__(self) -> str:
         return f"Chain({', '.join(map(repr, self.families))})"
-
-
-def _members_of(family: Family) -> tuple[Member, ...]:
-    # A user's subclass may have changed the map, so its own methods must run.
-    is_ours = type(family).__module__.startswith("smoothflow.")
-    return family.members if is_ours and isinstance(family, BuiltInFamily) else ()

@@ -9,20 +9,23 @@ from torch.utils.checkpoint import checkpoint
 
 from smoothflow.kernels.dispatch import is_transformed
 
-_MOST_ROWS = 4096
+_MOST_ROWS = 8192
 _MOST_ELEMENTS = 2**17
+# An accelerator has no cache to stay within, and needs this much more work to be kept busy.
+_ACCELERATOR_FACTOR = 16
 # Training batches stay in one piece; only far larger ones pay for recomputation.
 _CHUNKS_KEPT_FOR_GRADIENTS = 16
 
 
 def in_chunks(
-    evaluate: Callable[[slice], tuple[Tensor, ...]], rows: int, event_size: int
+    evaluate: Callable[[slice], tuple[Tensor, ...]], rows: int, event_size: int, on_cpu: bool = True
 ) -> tuple[Tensor, ...]:
     """The results of `evaluate` on consecutive slices of `rows` rows, joined along the first axis.
 
     With gradients on, each chunk's activations are dropped and recomputed in the backward pass.
     """
     size = max(16, min(_MOST_ROWS, _MOST_ELEMENTS // event_size))
+    size *= 1 if on_cpu else _ACCELERATOR_FACTOR
     whole = size * _CHUNKS_KEPT_FOR_GRADIENTS if torch.is_grad_enabled() else size
     if is_transformed() or rows <= whole:
         return evaluate(slice(None))

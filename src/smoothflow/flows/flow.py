@@ -202,7 +202,10 @@ class Flow(nn.Module):
             batch, select = self._align(batch, context)
         rows = x.expand(*batch, *event).reshape(-1, *event)
         results = in_chunks(
-            lambda part: function(rows[part], select(part)), rows.shape[0], math.prod(event)
+            lambda part: function(rows[part], select(part)),
+            rows.shape[0],
+            math.prod(event),
+            rows.is_cpu,
         )
         return tuple(each.reshape((*batch, *each.shape[1:])).contiguous() for each in results)
 

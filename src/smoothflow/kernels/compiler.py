@@ -13,12 +13,10 @@ from numba.extending import intrinsic
 
 from smoothflow.kernels import analytic, elementary, spline
 from smoothflow.kernels.calculus import FusedMember, backward
-from smoothflow.kernels.lanes import WIDTH, Lanes
+from smoothflow.kernels.lanes import FLOAT_BYTES, WIDTH, Lanes
 
 TILE = 256
-"""Elements per tile: few enough that a whole stack's intermediate values stay in the first cache."""
-
-FLOAT_BYTES = 4
+"""Elements per tile: few enough that a stack's intermediate values stay in the first cache."""
 
 KINDS: dict[str, type[FusedMember]] = {
     "affine": analytic.Affine,

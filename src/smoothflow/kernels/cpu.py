@@ -25,7 +25,7 @@ class _Program(NamedTuple):
 
 
 @cache
-def _program(members: tuple[Member, ...], inverse: bool, gradient: bool) -> _Program:
+def program_of(members: tuple[Member, ...], inverse: bool, gradient: bool) -> _Program:
     *firsts, parameters = accumulate((member.n_params for member in members), initial=0)
     ordered = list(zip(members, firsts, strict=True))[:: -1 if inverse else 1]
     steps = array("q")
@@ -62,7 +62,7 @@ def evaluate(
     """The mapped value and its log slope."""
     result, log_slope = _empty(raw, layout), _empty(raw, layout)
     tensors = [raw, _dense(value, layout), result, log_slope]
-    _launch(_program(members, inverse, False), layout, tensors, [])
+    _launch(program_of(members, inverse, False), layout, tensors, [])
     return result, log_slope
 
 
@@ -86,7 +86,7 @@ def differentiate(
     by_value = _empty(raw, layout)
     dense = [_dense(tensor, layout) for tensor in (value, by_result, by_log_slope)]
     rest = [*buffer.stride()[:2], layout.is_shared]
-    _launch(_program(members, inverse, True), layout, [raw, *dense, by_value, buffer], rest)
+    _launch(program_of(members, inverse, True), layout, [raw, *dense, by_value, buffer], rest)
 
     shape = list(layout.shape)
     if layout.is_shared:

@@ -105,7 +105,9 @@ def plain_gradients(
     with torch.enable_grad(), use_kernels(False):
         # Fresh aliases give partial derivatives, even where one input was computed from another.
         aliases = [x.view_as(x) if x.requires_grad else x.detach().requires_grad_() for x in inputs]
-        return torch.autograd.grad(function(*aliases), aliases, gradients, create_graph=is_recorded)
+        return torch.autograd.grad(
+            function(*aliases), aliases, gradients, create_graph=is_recorded, allow_unused=True
+        )
 
 
 class _Fused(torch.autograd.Function):

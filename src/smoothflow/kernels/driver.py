@@ -12,8 +12,8 @@ import numba
 import numpy as np
 from numba import types
 
-from smoothflow.kernels.compiler import FLOAT_BYTES, TILE, compile_function
-from smoothflow.kernels.lanes import WIDTH
+from smoothflow.kernels.compiler import TILE, compile_function
+from smoothflow.kernels.lanes import FLOAT_BYTES, WIDTH
 from smoothflow.kernels.pointers import call_step, floats, integers, take_ticket
 
 # A job is an array of int64 with these fields. Strides count floats.

@@ -13,6 +13,7 @@ from numba.core.cgutils import get_or_insert_function
 
 # Several registers wide: the formulas are long dependent chains, and this overlaps their latency.
 WIDTH = 32
+FLOAT_BYTES = 4
 FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
 INTEGERS = ir.VectorType(ir.IntType(32), WIDTH)
 

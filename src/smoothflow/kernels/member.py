@@ -1,4 +1,4 @@
-"""How a family describes itself to the kernels."""
+"""How a family and a layer describe themselves to the kernels."""
 
 from typing import NamedTuple
 
@@ -10,3 +10,18 @@ class Member(NamedTuple):
     n_params: int
     constant: float = 0.0
     """A stack member's fixed offset to its centre, or a spline's bound."""
+
+
+class Wiring(NamedTuple):
+    """A layer whose perceptron gives the raw parameters of all but the first `kept` features.
+
+    The perceptron's inputs are the first `seen` features, followed by the context.
+    """
+
+    members: tuple[Member, ...]
+    inverse: bool
+    features: int
+    seen: int
+    kept: int
+    widths: tuple[int, ...]
+    """The number of inputs, and then each linear map's number of outputs."""

@@ -1,4 +1,4 @@
-"""Raw memory for compiled code. Addresses as plain integers make a call cost about a microsecond."""
+"""Raw memory for compiled code. With addresses as integers, a call costs a microsecond."""
 
 from typing import Any
 

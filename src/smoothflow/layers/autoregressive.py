@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from smoothflow.families import Family, resolve_family
 from smoothflow.layers.base import Layer
+from smoothflow.layers.conditioned import Conditioned
 from smoothflow.layers.networks import (
     HIDDEN,
     MLP,
@@ -92,11 +93,10 @@ class Autoregressive(Layer):
 
     def forward(self, x: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
         if isinstance(self.network, MaskedMLP):
-            raw = self._masked_raw(x, context)
-        else:
-            each = [self._raw_of_next(x[..., :index], context) for index in range(self.features)]
-            raw = torch.cat(torch.broadcast_tensors(*each), -2)
-        z, log_slope = self.family.forward(x, raw)
+            whole = Conditioned(self.family, self.network, self.features, 0, self.context)
+            return whole.apply(x, context, False)
+        each = [self._raw_of_next(x[..., :index], context) for index in range(self.features)]
+        z, log_slope = self.family.forward(x, torch.cat(torch.broadcast_tensors(*each), -2))
         return z, log_slope.sum(-1)
 
     def inverse(self, z: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -107,14 +107,12 @@ class Autoregressive(Layer):
             x, log_det = torch.cat([x, column], -1), log_det + log_slope.squeeze(-1)
         return x, log_det
 
-    def _masked_raw(self, x: Tensor, context: Tensor | None) -> Tensor:
-        inputs = join_context(x, context, self.context)
-        return raw_parameters(self.network, inputs, self.features, self.family.n_params)
-
     def _raw_of_next(self, earlier: Tensor, context: Tensor | None) -> Tensor:
         index = earlier.shape[-1]
         if isinstance(self.network, MaskedMLP):
             padded = nn.functional.pad(earlier, (0, self.features - index))
-            return self._masked_raw(padded, context)[..., index : index + 1, :]
+            inputs = join_context(padded, context, self.context)
+            raw = raw_parameters(self.network, inputs, self.features, self.family.n_params)
+            return raw[..., index : index + 1, :]
         inputs = join_context(earlier, context, self.context)
         return raw_parameters(self.network[index], inputs, 1, self.family.n_params)

@@ -1,20 +1,14 @@
 """The coupling layer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from smoothflow.families import Family, resolve_family
 from smoothflow.layers.base import Layer
-from smoothflow.layers.networks import (
-    HIDDEN,
-    NetworkFactory,
-    join_context,
-    make_network,
-    raw_parameters,
-)
+from smoothflow.layers.conditioned import Conditioned
+from smoothflow.layers.networks import HIDDEN, NetworkFactory, make_network
 from smoothflow.storage import stored
 from smoothflow.validation import require_count
 
@@ -53,22 +47,10 @@ class Coupling(Layer):
         return {name: getattr(self, name) for name in names}
 
     def forward(self, x: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        return self._couple(self.family.forward, x, context)
+        return self._conditioned().apply(x, context, False)
 
     def inverse(self, z: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        return self._couple(self.family.inverse, z, context)
+        return self._conditioned().apply(z, context, True)
 
-    def _couple(
-        self,
-        direction: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]],
-        value: Tensor,
-        context: Tensor | None,
-    ) -> tuple[Tensor, Tensor]:
-        kept, moved = value.split([self.passive, self.active], -1)
-        inputs = join_context(kept, context, self.context)
-        raw = raw_parameters(self.network, inputs, self.active, self.family.n_params)
-        moved, log_slope = direction(moved, raw)
-        kept = kept.expand(*moved.shape[:-1], -1)
-        # Features first in memory, as the next network and kernel want them.
-        joined = torch.cat([kept.movedim(-1, 0), moved.movedim(-1, 0)]).movedim(0, -1)
-        return joined, log_slope.sum(-1)
+    def _conditioned(self) -> Conditioned:
+        return Conditioned(self.family, self.network, self.passive, self.passive, self.context)

@@ -40,12 +40,21 @@ class MLP(nn.Module):
         return [tensor for linear in linears for tensor in (linear.weight, linear.bias)]
 
     def forward(self, x: Tensor) -> Tensor:
-        columns = x.reshape(-1, x.shape[-1]).T
-        tensors = self.weights_and_biases()
-        for index in range(0, len(tensors), 2):
-            columns = silu(columns) if index else columns
-            columns = torch.addmm(tensors[index + 1].unsqueeze(1), tensors[index], columns)
-        return columns.T.reshape(*x.shape[:-1], self.outputs)
+        return run_perceptron(self.weights_and_biases(), x)
+
+    def is_unmodified(self) -> bool:
+        """Whether the weights alone describe a call, with no hook or override to run."""
+        hooks = self._forward_hooks or self._forward_pre_hooks or self._backward_hooks
+        return not hooks and getattr(self.forward, "__func__", None) is MLP.forward
+
+
+def run_perceptron(tensors: Sequence[Tensor], x: Tensor) -> Tensor:
+    """An `MLP` as a function of its weights and biases."""
+    columns = x.reshape(-1, x.shape[-1]).T
+    for index in range(0, len(tensors), 2):
+        columns = silu(columns) if index else columns
+        columns = torch.addmm(tensors[index + 1].unsqueeze(1), tensors[index], columns)
+    return columns.T.reshape(*x.shape[:-1], columns.shape[0])
 
 
 @stored("constant")
@@ -96,7 +105,9 @@ def join_context(x: Tensor, context: Tensor | None, size: int) -> Tensor:
     return torch.cat([x.expand(*batch, -1), context.expand(*batch, -1)], -1)
 
 
-def raw_parameters(network: nn.Module, inputs: Tensor, elements: int, n_params: int) -> Tensor:
+def raw_parameters(
+    network: Callable[[Tensor], Tensor], inputs: Tensor, elements: int, n_params: int
+) -> Tensor:
     """Run `network` on rows, and view its outputs as raw parameters `(..., elements, n_params)`.
 
     The outputs are ordered by parameter first and element second.

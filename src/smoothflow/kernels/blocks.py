@@ -1,0 +1,209 @@
+"""A perceptron's arithmetic on blocks, emitted as LLVM instructions.
+
+A block holds `WIDTH` data rows with one feature to a line, so that a line is one `Lanes`. A whole
+network runs on a block without leaving the cache, and weights are read where they lie, at any
+strides. All arguments are whole numbers: addresses, counts, and strides in bytes.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from llvmlite import ir
+from numba.core import cgutils
+
+from smoothflow.kernels.elementary import exp
+from smoothflow.kernels.lanes import FLOAT_BYTES, FLOATS, WIDTH, Lanes
+
+LINE = WIDTH * FLOAT_BYTES
+
+# The part of a product that stays in registers: 16 of AVX-512's 32, or 12 of AVX2's 16.
+_HELD_LINES, _HELD_LANES = (
+    (8, 32) if torch.backends.cpu.get_cpu_capability() == "AVX512" else (6, 16)
+)
+# The logistic function is taken as 0 below this, since its tail would breed slow subnormals.
+_SATURATION = 30.0
+_SQUARE = 8
+
+
+class Whole:
+    """An int64 whose arithmetic emits instructions."""
+
+    def __init__(self, builder: ir.IRBuilder, value: Any) -> None:
+        self.builder, self.value = builder, value
+
+    def like(self, other: "Whole | int") -> "Whole":
+        return other if isinstance(other, Whole) else Whole(self.builder, ir.IntType(64)(other))
+
+    def __add__(self, other: "Whole | int") -> "Whole":
+        return Whole(self.builder, self.builder.add(self.value, self.like(other).value))
+
+    def __mul__(self, other: "Whole | int") -> "Whole":
+        return Whole(self.builder, self.builder.mul(self.value, self.like(other).value))
+
+    def compare(self, sign: str, other: "Whole | int") -> Any:
+        return self.builder.icmp_signed(sign, self.value, self.like(other).value)
+
+    def at_most(self, other: "Whole | int") -> "Whole":
+        least = self.builder.select(self.compare("<", other), self.value, self.like(other).value)
+        return Whole(self.builder, least)
+
+    @contextmanager
+    def counted(self, step: int = 1) -> Iterator["Whole"]:
+        """Emit a loop from zero to below this number."""
+        bounds = self.like(0).value, self.value, self.like(step).value
+        with cgutils.for_range_slice(self.builder, *bounds) as (index, _):
+            yield Whole(self.builder, index)
+
+    def load(self, lanes: int = WIDTH) -> Any:
+        return self.builder.load(self._pointer(ir.VectorType(ir.FloatType(), lanes)), align=4)
+
+    def store(self, vector: Any) -> None:
+        self.builder.store(vector, self._pointer(vector.type), align=4)
+
+    def load_repeated(self, lanes: int) -> Any:
+        single = self.load(1)
+        return self.builder.shuffle_vector(single, single, _order([0] * lanes))
+
+    def load_lanes(self) -> Lanes:
+        return Lanes(self.builder, self.load())
+
+    def _pointer(self, kind: Any) -> Any:
+        return self.builder.inttoptr(self.value, kind.as_pointer())
+
+
+def _order(indices: list[int]) -> Any:
+    return ir.VectorType(ir.IntType(32), len(indices))(indices)
+
+
+def multiply(
+    target: Whole,
+    target_stride: Whole,
+    lines: Whole,
+    matrix: Whole,
+    line_stride: Whole,
+    depth_stride: Whole,
+    source: Whole,
+    depth: Whole,
+    bias: Whole,
+    bias_stride: Whole,
+    adds: Whole,
+) -> None:
+    """target = matrix × source, plus one bias a line or, if `adds`, plus what target holds."""
+    builder = target.builder
+    with lines.counted(_HELD_LINES) as first, lines.like(LINE).counted(_HELD_LANES * 4) as offset:
+        # Past the end the last line is computed again, which needs no code for a ragged edge.
+        held = [(first + index).at_most(lines + -1) for index in range(_HELD_LINES)]
+        places = [target + line * target_stride + offset for line in held]
+        factors = [matrix + line * line_stride for line in held]
+        totals = []
+        for line, place in zip(held, places, strict=True):
+            fresh = (bias + line * bias_stride).load_repeated(_HELD_LANES)
+            start = builder.select(adds.compare("!=", 0), place.load(_HELD_LANES), fresh)
+            totals.append(cgutils.alloca_once_value(builder, start))
+        with depth.counted() as step:
+            values, along = (source + offset + step * LINE).load(_HELD_LANES), step * depth_stride
+            for factor, total in zip(factors, totals, strict=True):
+                weight = (factor + along).load_repeated(_HELD_LANES)
+                term = builder.fmul(weight, values, flags=("contract",))
+                builder.store(builder.fadd(builder.load(total), term, flags=("contract",)), total)
+        for place, total in zip(places, totals, strict=True):
+            place.store(builder.load(total))
+
+
+def _logistic(x: Lanes) -> Lanes:
+    return (x < -_SATURATION).choose(0, 1 / (1 + exp(-x.clamp(_SATURATION))))
+
+
+def activate(target: Whole, source: Whole, lines: Whole) -> None:
+    """target = SiLU(source)."""
+    with (lines * LINE).counted(LINE) as at:
+        x = (source + at).load_lanes()
+        (target + at).store((x * _logistic(x)).value)
+
+
+def activate_and_pull_back(target: Whole, source: Whole, lines: Whole, gradient: Whole) -> None:
+    """As `activate`, and multiply `gradient` by the slope."""
+    with (lines * LINE).counted(LINE) as at:
+        x = (source + at).load_lanes()
+        share = _logistic(x)
+        (target + at).store((x * share).value)
+        slope = share + x * share * (1 - share)
+        (gradient + at).store(((gradient + at).load_lanes() * slope).value)
+
+
+def transpose(target: Whole, source: Whole) -> None:
+    """Transpose `WIDTH` lines, in squares that rounds of interleaving turn over."""
+    builder, half = target.builder, _SQUARE // 2
+    orders = [
+        _order([start + index // 2 + index % 2 * _SQUARE for index in range(_SQUARE)])
+        for start in (0, half)
+    ]
+    side = target.like(WIDTH)
+    with side.counted(_SQUARE) as line, side.counted(_SQUARE) as lane:
+        corner = source + line * LINE + lane * FLOAT_BYTES
+        parts = [(corner + index * LINE).load(_SQUARE) for index in range(_SQUARE)]
+        for _ in range(half.bit_length()):
+            pairs = zip(parts[:half], parts[half:], strict=True)
+            parts = [builder.shuffle_vector(*pair, order) for pair in pairs for order in orders]
+        for index, part in enumerate(parts):
+            (target + (lane + index) * LINE + line * FLOAT_BYTES).store(part)
+
+
+def add_line_sums(target: Whole, source: Whole, lines: Whole) -> None:
+    """Add each line's sum to one number of `target`."""
+    builder = target.builder
+    with lines.counted() as line:
+        total, lanes = (source + line * LINE).load(), WIDTH
+        while lanes := lanes // 2:
+            halves = (_order(list(range(start, start + lanes))) for start in (0, lanes))
+            total = builder.fadd(*(builder.shuffle_vector(total, total, half) for half in halves))
+        place = target + line * FLOAT_BYTES
+        place.store(builder.fadd(place.load(1), total))
+
+
+def _mover(inwards: bool) -> Callable[..., None]:
+    def move(
+        block: Whole,
+        first_feature: Whole,
+        features: Whole,
+        table: Whole,
+        row_stride: Whole,
+        feature_stride: Whole,
+        first_row: Whole,
+        rows_left: Whole,
+    ) -> None:
+        def copy(inside: Whole, outside: Whole, lanes: int) -> None:
+            target, source = (inside, outside) if inwards else (outside, inside)
+            target.store(source.load(lanes))
+
+        builder = block.builder
+        is_dense = builder.and_(row_stride.compare("==", 4), rows_left.compare(">=", WIDTH))
+        with features.counted() as feature:
+            line = block + feature * LINE
+            column = table + (first_feature + feature) * feature_stride + first_row * row_stride
+            with builder.if_else(is_dense) as (dense, scattered):
+                with dense:
+                    copy(line, column, WIDTH)
+                with scattered:
+                    if inwards:
+                        # Lanes past the last row get a zero gradient, and so add nothing.
+                        line.store(FLOATS(None))
+                    with rows_left.at_most(WIDTH).counted() as row:
+                        copy(line + row * FLOAT_BYTES, column + row * row_stride, 1)
+
+    return move
+
+
+gather, scatter = _mover(inwards=True), _mover(inwards=False)
+
+OPERATIONS: tuple[Callable[..., None], ...] = (
+    multiply,
+    activate,
+    activate_and_pull_back,
+    transpose,
+    add_line_sums,
+    gather,
+    scatter,
+)

@@ -1,0 +1,108 @@
+"""The compiled loop that runs a script of block operations on every block of rows.
+
+Scripts are written in Python, so a network of any shape runs with nothing new to compile. Each
+thread takes an equal run of blocks and has a workspace of its own.
+"""
+
+import inspect
+from array import array
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from smoothflow.kernels.blocks import LINE, OPERATIONS, Whole
+from smoothflow.kernels.compiler import compile_function
+from smoothflow.kernels.pointers import integers, take_ticket
+
+# A job is an array of int64: these fields, and then whatever its script refers to.
+TICKET, ZERO, SCRIPT, BLOCKS, SHARES, WORKSPACE, WORKSPACE_BYTES, FIELDS = range(8)
+
+ARGUMENT_BYTES = 2 * LINE
+"""The start of a workspace, where an operation's arguments are put together."""
+
+
+class Argument(NamedTuple):
+    """The job's `field`, plus `offset`, plus `per_block` times the block's number."""
+
+    field: int = ZERO
+    offset: int = 0
+    per_block: int = 0
+
+    def shifted(self, offset: int) -> "Argument":
+        return self._replace(offset=self.offset + offset)
+
+
+class Script:
+    """A list of operations, and the workspace that they need."""
+
+    def __init__(self) -> None:
+        self.words = array("q", [0])
+        self.workspace_bytes = ARGUMENT_BYTES
+
+    def reserve(self, lines: int) -> Argument:
+        place = Argument(WORKSPACE, self.workspace_bytes)
+        self.workspace_bytes += lines * LINE
+        return place
+
+    def add(self, operation: Callable[..., None] | int, *arguments: Argument | int) -> None:
+        """Append one of `blocks.OPERATIONS`, or the address of a C function of an int64 array."""
+        code = operation if isinstance(operation, int) else OPERATIONS.index(operation) + 1
+        self.words[-1] = code
+        self.words.append(len(arguments))
+        for each in arguments:
+            self.words.extend(each if isinstance(each, Argument) else Argument(offset=each))
+        self.words.append(0)
+
+
+def _perform_intrinsic(typing: Any, code: Any, arguments: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        code, arguments = values
+        outside, done = builder.append_basic_block(), builder.append_basic_block()
+        switch = builder.switch(code, outside)
+        for number, operation in enumerate(OPERATIONS, 1):
+            builder.position_at_end(builder.append_basic_block())
+            switch.add_case(number, builder.block)
+            count = len(inspect.signature(operation).parameters)
+            places = (builder.gep(arguments, [code.type(index)]) for index in range(count))
+            operation(*(Whole(builder, builder.load(place)) for place in places))
+            builder.branch(done)
+        builder.position_at_end(outside)
+        function = ir.FunctionType(ir.VoidType(), [arguments.type])
+        builder.call(builder.inttoptr(code, function.as_pointer()), [arguments])
+        builder.branch(done)
+        builder.position_at_end(done)
+
+    return types.void(types.int64, types.CPointer(types.int64)), generate
+
+
+_perform: Any = intrinsic(_perform_intrinsic)
+
+
+def _interpret(job: Any) -> None:
+    words, blocks, shares = integers(job[SCRIPT]), job[BLOCKS], job[SHARES]
+    while True:
+        share = take_ticket(job)
+        if share >= shares:
+            break
+        workspace = job[WORKSPACE] + share * job[WORKSPACE_BYTES]
+        arguments = integers(workspace)
+        for block in range(share * blocks // shares, (share + 1) * blocks // shares):
+            at = 0
+            while words[at] != 0:
+                code, count = words[at], words[at + 1]
+                at += 2
+                for index in range(count):
+                    base = workspace if words[at] == WORKSPACE else job[words[at]]
+                    arguments[index] = base + words[at + 1] + block * words[at + 2]
+                    at += 3
+                _perform(code, arguments)
+
+
+@cache
+def compile_interpreter() -> Any:
+    """The loop as a C function of one job."""
+    return compile_function(_interpret, types.void(types.CPointer(types.int64)), "interpreter")
