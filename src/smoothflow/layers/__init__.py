@@ -2,6 +2,7 @@
 
 from smoothflow.layers.autoregressive import Autoregressive
 from smoothflow.layers.base import Inverse, Layer
+from smoothflow.layers.bounded import Bounded
 from smoothflow.layers.coupling import Coupling
 from smoothflow.layers.elementwise import Elementwise
 from smoothflow.layers.linear_coupling import LinearCoupling
@@ -14,6 +15,7 @@ __all__ = [
     "LU",
     "MLP",
     "Autoregressive",
+    "Bounded",
     "Coupling",
     "Elementwise",
     "Inverse",

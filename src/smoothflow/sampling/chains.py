@@ -54,7 +54,11 @@ class Chains:
 
     def autocorrelation_time(self, observable: Observable = None) -> float:
         """τ = 1 + 2 Σ ρ, the draws that are worth one independent draw; the largest component's."""
-        return float(_times(self.evaluate(observable)).max())
+        return float(self.autocorrelation_times(observable).max())
+
+    def autocorrelation_times(self, observable: Observable = None) -> Tensor:
+        """τ for each component of an observable."""
+        return _times(self.evaluate(observable))
 
     def expectation(self, observable: Observable = None) -> Estimate:
         """The mean of an observable, and a standard error that allows for autocorrelation."""

@@ -13,6 +13,13 @@ _NO_GRADIENT = (
     "the energy has no gradient with respect to x: compute it from x with PyTorch operations, "
     "without .detach(), .item(), NumPy or torch.no_grad()"
 )
+_BATCH_ADVICE = (
+    "write x[:, 0] for x[0], .sum(-1) for .sum(), torch.where for if and torch.exp for math.exp, "
+    "or wrap a function of one point in torch.vmap"
+)
+# What PyTorch says when NumPy or plain Python is handed a batch that carries a gradient.
+_SIGNS_OF_NUMPY = ("requires grad", "numpy.ndarray", "out=NoneType")
+_SIGNS_OF_ONE_POINT = ("Boolean value of Tensor", "only one element", "converted to Scalar")
 
 
 class EnergyError(ValueError):
@@ -77,19 +84,23 @@ class Energy:
     def _evaluate(self, x: Tensor) -> Tensor:
         try:
             values = self._call(x)
-        except RuntimeError as error:
-            if "requires grad" in str(error):
+        except (RuntimeError, TypeError, ValueError) as error:
+            if any(sign in str(error) for sign in _SIGNS_OF_NUMPY):
                 raise EnergyError(_NO_GRADIENT) from error
+            if any(sign in str(error) for sign in _SIGNS_OF_ONE_POINT):
+                raise EnergyError(
+                    f"the energy takes no batch of points: {_BATCH_ADVICE}"
+                ) from error
             raise
         if not isinstance(values, Tensor):
             if x.requires_grad or not hasattr(values, "shape"):
                 kind = type(values).__name__
-                raise EnergyError(f"the energy must return a tensor with a gradient, not a {kind}")
+                raise EnergyError(f"the energy returned a {kind}, not a tensor, so {_NO_GRADIENT}")
             values = torch.as_tensor(values)
         if values.shape != x.shape[:1]:
             raise EnergyError(
                 f"the energy must return one value per point, shape ({len(x)},) for x of shape "
-                f"{tuple(x.shape)}, but returned shape {tuple(values.shape)}"
+                f"{tuple(x.shape)}, but returned shape {tuple(values.shape)}: {_BATCH_ADVICE}"
             )
         self.rounding = torch.finfo(values.dtype).eps if values.is_floating_point() else 0.0
         return values.cpu().double()

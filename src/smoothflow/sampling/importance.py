@@ -73,6 +73,21 @@ class ImportanceSample:
         columns = [self.evaluate(each) for each in observables]
         return jackknife(function, columns, self.weights, min(_BLOCKS, len(self.samples)))
 
+    def quantiles(self, levels: Sequence[float], observable: Observable = None) -> Tensor:
+        """An observable's quantiles under the target, of shape `(levels, ...)`."""
+        marks = torch.as_tensor(levels, dtype=torch.float64)
+        if marks.ndim != 1 or not ((marks >= 0) & (marks <= 1)).all():
+            raise ValueError(f"levels must be a list of numbers from 0 to 1, not {levels!r}")
+        allowed = self.log_weights > -math.inf
+        values, weights = self.evaluate(observable)[allowed], self.weights[allowed]
+        columns = []
+        for column in values.reshape(len(values), -1).T:
+            ordered, order = column.sort()
+            totals = weights[order].cumsum(0)
+            chosen = ordered[torch.searchsorted(totals, marks * totals[-1])]
+            columns.append(chosen.masked_fill(ordered[-1].isnan(), math.nan))
+        return torch.stack(columns, 1).reshape(len(marks), *values.shape[1:])
+
     def resample(self, n: int, *, seed: int | None = None) -> Tensor:
         """`n` equally weighted draws. Systematic resampling repeats as few as it can."""
         generator = make_generator(seed)

@@ -17,6 +17,7 @@ from torch import Tensor
 from smoothflow.flows.flow import Flow
 from smoothflow.layers import Standardize
 from smoothflow.layers.bounded import Bounded
+from smoothflow.layers.decenter import Decenter
 from smoothflow.randomness import make_generator
 from smoothflow.sampling.energy import Energy, EnergyFunction, require_gradient
 
@@ -35,7 +36,7 @@ class Target:
         layers: list[Any] = list(flow.layers)
         splits = type(flow) is Flow and len(self.shape) == 1 and flow.embedding is None
         self.bounds = _take_leading(layers, Bounded) if splits else []
-        self.scaling = _take_leading(layers, Standardize) if splits else []
+        self.scaling = _take_leading(layers, Standardize, Decenter) if splits else []
         self.inner = Flow(flow.base, layers) if self.bounds or self.scaling else flow
 
     def to_data(self, u: Tensor) -> Tensor:
@@ -86,8 +87,9 @@ class Target:
         """The energy of free or of `inner` points and its gradient, zero where forbidden."""
         with torch.inference_mode(False), torch.enable_grad():
             points = points.detach().clone().requires_grad_()
-            u, log_det = self.from_inner(points) if inner else (points, 0.0)
-            x, bounds_log_det = _backwards(self.bounds, u)
+            u, scaling = self.from_inner(points) if inner else (points, 0.0)
+            x, log_det = _backwards(self.bounds, u)
+            log_det = log_det + scaling
             energies = self.energy(x.reshape(-1, *self.shape), lenient=lenient)
             along_x = None
             if energies.requires_grad:
@@ -95,9 +97,9 @@ class Target:
             require_gradient(energies, along_x)
             gradient = torch.zeros_like(x) if along_x is None else along_x
             if x is not points:
-                total = (x * gradient).sum() - bounds_log_det.sum()
+                total = (x * gradient).sum() - log_det.sum()
                 (gradient,) = torch.autograd.grad(total, points)
-        values = (energies - bounds_log_det - log_det).detach()
+        values = (energies - log_det).detach()
         forbidden = ~(values < math.inf)
         rows = forbidden.to(gradient.device).view(-1, *[1] * (gradient.ndim - 1))
         return values.masked_fill(forbidden, math.inf), gradient.masked_fill(rows, 0.0)
@@ -107,10 +109,10 @@ class Target:
         return self.energy(x.reshape(-1, *self.shape), lenient=lenient) - log_det
 
 
-def _take_leading(layers: list[Any], kind: type) -> list[Any]:
-    """Remove the leading layers of one kind, and return float64 copies of them."""
+def _take_leading(layers: list[Any], *kinds: type) -> list[Any]:
+    """Remove the leading layers of these kinds, and return float64 copies of them."""
     taken = []
-    while layers and isinstance(layers[0], kind):
+    while layers and isinstance(layers[0], kinds):
         taken.append(copy.deepcopy(layers.pop(0)).cpu().double())
     return taken
 

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -21,6 +22,7 @@ from smoothflow.training.energy_phases import Phases, Stage
 from smoothflow.training.energy_start import (
     Bounds,
     add_bounds,
+    check_gradient,
     explore_energy,
     free_points,
     initialize,
@@ -64,7 +66,7 @@ def fit_energy(
         start: a point, or rows of points, near which to start exploring, in place of the origin.
         explore: first find the target's modes and scales with Markov chains, and keep these running
             so that no mode is dropped. By default it is on for a flow on vectors, unless
-            `reference` is given without `start`. Strong correlations add a `Whiten` layer.
+            `reference` is given without `start`. Funnels and strong correlations add fixed layers.
         reference: rows from the target, or roughly so. Their −log q joins the loss, times
             `reference_weight`.
         anneal: raise the inverse temperature from 0.1 to 1 over this share of the budget or, if it
@@ -80,10 +82,13 @@ def fit_energy(
     began = time.perf_counter()
     target = Target(flow, energy)
     defaults = _defaults(flow)
+    learning_rate = defaults["learning_rate"] if learning_rate is None else learning_rate
+    optimizer = defaults["optimizer"]
     settings = Settings(
         max_seconds=max_seconds,
         max_steps=max_steps,
-        learning_rate=defaults["learning_rate"] if learning_rate is None else learning_rate,
+        learning_rate=learning_rate,
+        optimizer=optimizer and partial(optimizer, learning_rate=learning_rate),
         patience=patience,
         tolerance=defaults["tolerance"],
         seed=seed,
@@ -147,6 +152,7 @@ def _defaults(flow: Flow) -> dict[str, Any]:
     return {
         "batch_size": 64 if is_large else 128,
         "learning_rate": default_learning_rate(flow),
+        "optimizer": None,
         "stages": (),
         "explore": len(flow.event_shape) == 1,
         "steps_per_check": 25,
@@ -168,7 +174,7 @@ def _begin(
     """Try the energy and explore it. Returns the walkers, and what else a resumed run needs."""
     # A batch as long as the event would hide a function that reads x[0] for x[:, 0].
     count = 7 if target.shape[0] == 5 else 5
-    target.slopes(target.draw(count, generator)[0], lenient=True)
+    check_gradient(target, target.draw(count, generator)[0], generator)
     walkers, rows = None, torch.empty(0, target.size, dtype=torch.float64)
     if explore:
         walkers, rows = explore_energy(

@@ -141,8 +141,9 @@ class EnergyObjective:
         average, and cancels every accepted pair, so the noise vanishes as the flow becomes exact.
         """
         count = len(held)
-        u, scaling = self.target.from_inner(points.detach()[:count])
-        own = held.detach().cpu().double() + walkers.value - scaling
+        u = self.target.from_inner(points.detach()[:count])[0]
+        scaling = self.target.to_inner(walkers.position)[1]
+        own = held.detach().cpu().double() + scaling + walkers.value
         chance = (own - losses[:count]).nan_to_num(-math.inf).clamp(max=0).exp()
         accepted = torch.rand(count, generator=self.generator) < chance
         if accepted.any():

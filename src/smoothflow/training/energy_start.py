@@ -2,6 +2,7 @@
 
 import math
 import time
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -21,6 +22,7 @@ from smoothflow.sampling.search import (
 )
 from smoothflow.sampling.target import Target
 from smoothflow.sampling.walkers import Walkers
+from smoothflow.training.energy_funnels import find_funnels
 
 Bounds = Sequence[Interval | None] | Mapping[int, Interval]
 
@@ -60,6 +62,27 @@ def free_points(target: Target, name: str, points: Any) -> Tensor:
     if not (x.isfinite().all() and inside.all()):
         raise ValueError(f"{name} must be finite and strictly inside the bounds")
     return u
+
+
+def check_gradient(target: Target, u: Tensor, generator: torch.Generator) -> None:
+    """Warn if the gradient misses a part of the energy, as it does when one term uses NumPy."""
+    direction = torch.empty_like(u).normal_(generator=generator)
+    claimed = (target.slopes(u, lenient=True)[1] * direction).sum(1)
+
+    def difference(step: float) -> Tensor:
+        ahead, behind = (target.values(u + s * direction, lenient=True) for s in (step, -step))
+        return (ahead - behind) / (2 * step)
+
+    # Differences that disagree have met rounding or a sharp feature, and prove nothing.
+    coarse, fine = difference(3e-3), difference(1e-3)
+    is_sound = (coarse - fine).abs() < 0.005 * fine.abs()
+    if (is_sound & ((claimed - fine).abs() > 0.05 * fine.abs())).sum() > len(u) / 2:
+        warnings.warn(
+            "the energy's gradient disagrees with its values, so the fit will be poor: a part of "
+            "it may go through .detach(), .item(), NumPy or torch.tensor(...)",
+            RuntimeWarning,
+            stacklevel=4,
+        )
 
 
 def explore_energy(
@@ -112,15 +135,29 @@ def _first_starts(target: Target, start: Tensor | None, generator: torch.Generat
 
 
 def initialize(flow: Flow, energy: EnergyFunction, u: Tensor) -> None:
-    """Show free points to the layers that wait for data, after adding `Whiten` if it is needed."""
+    """Show free points to the layers that wait for data, and add the fixed layers that they need.
+
+    A flow that opens with a fresh `Standardize` gets `Decenter` for funnels, and `Whiten` for
+    strong correlations. Each layer sees float64 rows, and so makes up for the rounding of the last.
+    """
     target = Target(flow, energy)
-    place = len(target.bounds)
-    if len(target.scaling) == 1 and target.scaling[0].needs_data() and _needs_whitening(flow, u):
-        flow.layers.insert(place + 1, Whiten(target.size).to(flow.device, flow.dtype))
     layers: Any = flow.layers
+    place = len(target.bounds)
+    if target.scaling and type(layers[place]) is Standardize and layers[place].needs_data():
+        layers[place].initialize(u)
+        x, first = _scaled(Target(flow, energy), u, 1), layers[place]
+        gradient = forgiving_slopes(target)(u)[1] * first.scale.cpu()
+        funnels = find_funnels(x, gradient)
+        added: list[Any] = [] if funnels is None else [funnels]
+        x = x if funnels is None else funnels(x)[0]
+        if len(target.scaling) == 1 and _needs_whitening(x):
+            added.append(Whiten(target.size))
+        elif funnels is not None or (x.mean(0).abs() > 0.1).any():
+            added.append(Standardize(target.size))
+        for layer in reversed(added):
+            layers.insert(place + 1, layer.to(flow.device, flow.dtype))
     for index in range(len(Target(flow, energy).scaling)):
         if layers[place + index].needs_data():
-            # Each layer sees float64 rows, so the second makes up for the rounding of the first.
             layers[place + index].initialize(_scaled(Target(flow, energy), u, index))
     target = Target(flow, energy)
     target.inner.initialize(target.to_inner(u)[0])
@@ -132,14 +169,10 @@ def _scaled(target: Target, u: Tensor, layers: int) -> Tensor:
     return u
 
 
-def _needs_whitening(flow: Flow, u: Tensor) -> bool:
+def _needs_whitening(u: Tensor) -> bool:
     rows, features = u.shape
-    if any(type(each) is Whiten for each in flow.layers[:2]) or rows < 4 * features:
+    if rows < 4 * features or (u.std(0) == 0).any():
         return False
-    if not any(type(each) is Standardize for each in flow.layers[:2]) or (u.std(0) == 0).any():
-        return False
-    if (u.mean(0).abs() * torch.finfo(flow.dtype).eps > 0.1 * u.std(0)).any():
-        return True
     # Clipped, because a few wild rows of a heavy tail can fake any correlation.
     clipped = u.clamp(u.quantile(0.01, 0), u.quantile(0.99, 0))
     correlation = clipped.T.corrcoef().reshape(features, features).nan_to_num(1.0)
