@@ -18,7 +18,7 @@ from smoothflow.storage import (
 )
 
 # Lightest first, so that opening a flow never imports pandas.
-_PACKAGES = ("flows", "training", "lattice", "tables")
+_PACKAGES = ("flows", "training", "lattice", "tables.regressor")
 
 
 def load(path: PathLike, *, into: nn.Module | None = None) -> Any:

@@ -1,0 +1,151 @@
+"""From a table and an estimator's options to everything that a model file holds."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from smoothflow.families import Family, resolve_family
+from smoothflow.storage import stored
+from smoothflow.tables.fingerprints import Fingerprints
+from smoothflow.tables.frames import Names
+from smoothflow.tables.models.baseline import baseline_name, baseline_scores
+from smoothflow.tables.models.column_training import fit_columns
+from smoothflow.tables.models.interface import TableModel
+from smoothflow.tables.models.row_model import ROW_MODELS, fit_rows
+from smoothflow.tables.parts import Array, Part
+from smoothflow.tables.schema.declarations import known_names
+from smoothflow.tables.schema.layout import Schema
+from smoothflow.tables.schema.parsing import read_numbers
+from smoothflow.tables.schema.planning import Request, plan
+from smoothflow.tables.splitting import Budget, Rows, checked_weights, choose_held_out
+from smoothflow.training.result import FitResult
+
+_MOST_SCORES_KEPT = 20_000
+_MOST_ROWS_KEPT, _MOST_CELLS_KEPT = 1000, 20_000
+
+
+@stored("table_fit")
+@dataclass(kw_only=True, eq=False)
+class Fitted(Part):
+    """A model, how it was trained, and the held-out scores and rows that percentiles refer to."""
+
+    model: TableModel
+    names: Names
+    result: FitResult
+    summary: dict[str, Any]
+    held_out_scores: Array
+    held_out_values: Array
+    fingerprints: Fingerprints
+
+
+@dataclass(frozen=True, kw_only=True)
+class Data:
+    """What a fit learns from. `weights` and `groups` are arrays, names of columns, or None."""
+
+    table: pd.DataFrame
+    weights: Any
+    groups: Any
+    validation: pd.DataFrame | None
+    stream: Iterable[pd.DataFrame] | None
+
+
+def fit_table(
+    data: Data,
+    names: Names,
+    request: Request,
+    budget: Budget,
+    *,
+    model: str,
+    family: Family | str | None,
+    fraction: float | None,
+) -> Fitted:
+    if model not in ("columns", *ROW_MODELS):
+        raise ValueError(f"model= must be columns, {', '.join(ROW_MODELS)}; not {model!r}")
+    if data.stream is not None and model != "columns":
+        raise ValueError(f"The {model} model needs its rows in memory: use the default model")
+    resolve_family(family)
+    schema, rows, held_out = _split(data, request, fraction, np.random.default_rng(budget.seed))
+
+    def stream() -> Iterator[Rows]:
+        for frame in data.stream or ():
+            if len((more := _usable_rows(schema, frame, data.weights)).values):
+                yield more
+
+    fitted: TableModel
+    if model == "columns":
+        more = None if data.stream is None else stream
+        fitted, result = fit_columns(schema, rows, more, held_out, family, budget)
+    else:
+        fitted, result = fit_rows(model, schema, rows, held_out, family, budget)
+
+    scored = held_out.thinned(_MOST_SCORES_KEPT)
+    scores, shares = fitted.log_density(scored.values), scored.weights / scored.weights.sum()
+    mean, baseline = shares @ scores, shares @ baseline_scores(schema, rows, scored.values)
+    variance = shares**2 @ (scores - mean) ** 2 * len(scores) / max(len(scores) - 1, 1)
+    kept = int(np.clip(_MOST_CELLS_KEPT // len(schema.columns), 100, _MOST_ROWS_KEPT))
+    return Fitted(
+        model=fitted,
+        names=names,
+        result=result,
+        summary={
+            "rows": len(scores),
+            "log_likelihood": float(mean),
+            "standard_error": float(np.sqrt(variance)),
+            "baseline": float(baseline),
+            "baseline_name": baseline_name(schema),
+            "gain": float(mean - baseline),
+        },
+        held_out_scores=scores,
+        # A model of one column has nothing more to be given, and so keeps no rows.
+        held_out_values=scored.thinned(kept).values[: kept * (len(schema.modelled) > 1)].copy(),
+        fingerprints=Fingerprints.of(
+            rows.values, held_out.values, streamed=data.stream is not None
+        ),
+    )
+
+
+def _weights_of(table: pd.DataFrame, weights: Any) -> Array:
+    if isinstance(weights, str):
+        weights = read_numbers(table[known_names(weights, table.columns)[0]])
+    return checked_weights(weights, len(table))
+
+
+def _usable_rows(schema: Schema, table: pd.DataFrame, weights: Any) -> Rows:
+    """The rows of a further table that can be scored, weighted if it has the weights' column."""
+    values = schema.read(table)
+    has_weights = isinstance(weights, str) and weights in table and len(table)
+    shares = _weights_of(table, weights) if has_weights else np.ones(len(table))
+    usable = (shares > 0) & ~schema.is_impossible(values)
+    return Rows.of(values[usable], shares[usable] if usable.any() else None)
+
+
+def _split(
+    data: Data, request: Request, fraction: float | None, random: np.random.Generator
+) -> tuple[Schema, Rows, Rows]:
+    table, groups = data.table, data.groups
+    weights = _weights_of(table, data.weights)
+    if isinstance(groups, str):
+        groups = table[known_names(groups, table.columns)[0]]
+    if groups is not None:
+        if data.validation is not None:
+            raise ValueError("Pass groups= or validation=, not both")
+        if np.shape(groups) != (len(table),):
+            raise ValueError(f"groups= needs one value for each of {len(table)} rows")
+        groups = np.asarray(groups)[weights > 0]
+    if not weights.all():
+        table, weights = table[weights > 0], weights[weights > 0]
+    if len(table) < 2:
+        raise ValueError("A fit needs at least 2 rows, and the table has 1 sample")
+
+    if data.validation is not None:
+        schema, values = plan(table, request, np.ones(len(table), dtype=bool))
+        held_out = _usable_rows(schema, data.validation, data.weights)
+        if not len(held_out.values):
+            raise ValueError("The table in validation= has no rows that keep the declared rules")
+        return schema, Rows.of(values, weights), held_out
+    held = choose_held_out(table[request.given + request.modelled], groups, fraction, random)
+    schema, values = plan(table, request, ~held)
+    return schema, Rows.of(values[~held], weights[~held]), Rows.of(values[held], weights[held])

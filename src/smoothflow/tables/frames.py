@@ -1,0 +1,74 @@
+"""Users' arrays and data frames as tables with text names, and back."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import check_array
+
+from smoothflow.storage import stored
+from smoothflow.tables.parts import Part
+
+
+def as_frame(data: Any) -> pd.DataFrame | None:
+    """Anything with named columns as a pandas data frame, and None for an array."""
+    if isinstance(data, str | bytes) or hasattr(data, "__fspath__"):
+        raise TypeError("Pass a table, not a path: read it first, as with pandas.read_csv")
+    if hasattr(data, "to_pandas"):
+        data = data.to_pandas()
+    if isinstance(data, pd.Series) and data.name is not None:
+        return data.to_frame()
+    if isinstance(data, pd.DataFrame):
+        return data
+    is_structured = isinstance(data, np.ndarray) and data.dtype.names
+    return pd.DataFrame(data) if isinstance(data, dict) or is_structured else None
+
+
+def as_table(data: Any) -> pd.DataFrame:
+    """The data with text names; an array's columns are x0, x1 and so on."""
+    frame = as_frame(data)
+    if frame is None:
+        array = check_array(data, dtype=None, ensure_all_finite=False, ensure_min_samples=0)
+        names = [f"x{place}" for place in range(array.shape[1])]
+        return pd.DataFrame(array, columns=names).infer_objects()
+    table = frame.set_axis([str(name) for name in frame.columns], axis=1)
+    for name in table.columns[table.columns.duplicated()]:
+        raise ValueError(f"The table has two columns called {name!r}: rename one")
+    return table
+
+
+@stored("table_names")
+@dataclass(kw_only=True, eq=False)
+class Names(Part):
+    """The columns that a fit was shown, as the user `labelled` them; None for an array."""
+
+    names: list[str]
+    labelled: list[str | int] | None
+
+    @classmethod
+    def of(cls, data: Any, table: pd.DataFrame) -> "Names":
+        frame = as_frame(data)
+        if frame is None:
+            return cls(names=list(table.columns), labelled=None)
+        labelled = [int(x) if isinstance(x, int | np.integer) else str(x) for x in frame.columns]
+        return cls(names=list(table.columns), labelled=labelled)
+
+    def table(self, data: Any, owner: str) -> pd.DataFrame:
+        """The data under these names: matched by name, or by position if either side has none."""
+        table = as_table(data)
+        by_name = self.labelled is not None or table.columns.isin(self.names).any()
+        if by_name and as_frame(data) is not None:
+            return table
+        if table.shape[1] != len(self.names):
+            raise ValueError(
+                f"X has {table.shape[1]} features, but {owner} is expecting {len(self.names)} "
+                "features as input"
+            )
+        return table.set_axis(self.names, axis=1)
+
+    def restored(self, table: pd.DataFrame) -> Any:
+        """A table in the form that the fit was shown."""
+        if self.labelled is None:
+            return table.to_numpy()
+        return table.rename(columns=dict(zip(self.names, self.labelled, strict=True)))

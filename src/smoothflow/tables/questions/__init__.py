@@ -1,0 +1,1 @@
+"""What a fitted model answers: scores, samples, predictions and imputations."""

@@ -1,0 +1,154 @@
+"""Random completions of rows: samples, conditional samples and imputed draws."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from smoothflow.tables.models.interface import TableModel
+from smoothflow.tables.parts import Array
+from smoothflow.tables.questions.posterior import (
+    Gaussian,
+    Particles,
+    accuracy,
+    complete,
+    distinct_rows,
+    weigh,
+)
+from smoothflow.tables.schema.columns import BODY, Column, Numeric
+
+_MOVES = 16
+_NUMBERS_PER_CHUNK = 4_000_000
+# A lone question gets about this many cells' worth of particles a round, to find a rare condition.
+_LEAST_CELLS = 100_000
+
+
+def draw_cells(
+    model: TableModel, values: Array, unknown: Array, random: np.random.Generator, *, gaps: bool
+) -> tuple[Array, Array]:
+    """The rows with their unknown cells drawn, and the effective particles behind each."""
+    noise, effective = random.standard_normal(values.shape), np.full(len(values), np.inf)
+    values, coupled = np.where(unknown, np.nan, values), model.coupled(unknown)
+    if len(hard := np.flatnonzero(coupled.any(axis=1))):
+        first, question = distinct_rows(values[hard], unknown[hard])
+        asked = values[hard[first]], unknown[hard[first]]
+        effort = _effort(len(hard), len(first), values.shape[1])
+        for found in weigh(model, *asked, gaps=gaps, trailing=False, effort=effort, random=random):
+            owner = pd.Index(found.rows).get_indexer(question)
+            rows, owner = hard[owner >= 0], owner[owner >= 0]
+            effective[rows] = found.effective[owner]
+            step = _NUMBERS_PER_CHUNK // (values.shape[1] + found.noise.shape[2] ** 2) + 1
+            for start in range(0, len(rows), step):
+                part, owners = rows[start : start + step], owner[start : start + step]
+                moved = _moved(model, found, owners, values[part], unknown[part], random, gaps)
+                noise[part[:, None], np.nonzero(coupled[part])[1].reshape(moved.shape)] = moved
+    return model.draw(values, unknown, noise, gaps=gaps), effective
+
+
+def _effort(draws: int, questions: int, columns: int) -> int:
+    cells = np.clip(draws * columns, _LEAST_CELLS, 4 * _LEAST_CELLS) / questions
+    return int(2 ** max(0, int(np.log2(cells / columns / 32))))
+
+
+def _moved(
+    model: TableModel,
+    found: Particles,
+    owners: Array,
+    values: Array,
+    unknown: Array,
+    random: np.random.Generator,
+    gaps: bool,
+) -> Array:
+    """Noise resampled from the particles, then parted from its twins by Metropolis moves.
+
+    The moves are Crank-Nicolson steps of random length, round the particles' Gaussian and round
+    the prior in turn.
+    """
+    count, size = len(owners), found.noise.shape[2]
+    ladder = (np.cumsum(found.weights, axis=1) + 2 * np.arange(len(found.rows))[:, None]).ravel()
+    picked = np.searchsorted(ladder, 2 * owners + random.uniform(1e-9, 1 - 1e-9, count))
+    noise, known = found.noise.reshape(-1, 1, size)[picked], found.known.ravel()[picked]
+    guides = (
+        Gaussian.of(found.noise, found.log_weights).take(owners),
+        Gaussian.standard(count, size),
+    )
+    for move in range(_MOVES):
+        guide = guides[move % 4 == 3]
+        length = random.choice([1.0, 0.5, 0.2, 0.03], (count, 1, 1))
+        white = np.sqrt(1 - length**2) * guide.whiten(noise)
+        tried = guide.colour(white + length * random.standard_normal(noise.shape))
+        tried_known = complete(model, values, unknown, tried, gaps=gaps, trailing=False).known[:, 0]
+        before, after = (
+            (0.5 * np.sum(each**2, axis=2) + guide.log_density(each))[:, 0]
+            for each in (noise, tried)
+        )
+        accepted = -random.exponential(size=count) < tried_known - after - known + before
+        noise[accepted], known[accepted] = tried[accepted], tried_known[accepted]
+    return noise[:, 0]
+
+
+def sample(
+    model: TableModel,
+    count: int,
+    where: Mapping[str, Any],
+    given: pd.DataFrame | None,
+    random: np.random.Generator,
+) -> pd.DataFrame:
+    """`count` rows, or that many for each row of `given`, that have the values in `where`."""
+    schema = model.schema
+    fixed = dict(zip(schema.positions(where), where.values(), strict=True))
+    table = pd.DataFrame(index=range(1)) if given is None else given
+    for index in fixed:
+        if schema.names[index] in table:
+            raise ValueError(f"Column {schema.names[index]!r} is both in where= and in given=")
+    if absent := [
+        i for i in range(schema.given) if i not in fixed and schema.names[i] not in table
+    ]:
+        raise ValueError(
+            f"This model needs values of {', '.join(map(repr, schema.in_table_order(absent)))}: "
+            "pass them in given= or where="
+        )
+    if given is not None and not any(name in given for name in schema.names):
+        raise ValueError(
+            f"The table in given= has none of the model's columns, {schema.names[:12]}"
+        )
+    values = schema.read(table, optional=range(len(schema.columns)))
+    unknown = np.isnan(values) & (np.arange(values.shape[1]) >= schema.given)
+    for index, cell in fixed.items():
+        values[:, index], unknown[:, index] = _read_condition(schema.columns[index], cell), False
+    if schema.is_impossible(values).any():
+        raise ValueError("The values to sample for break a declared range or rule")
+
+    values, unknown = (np.repeat(each, count, axis=0) for each in (values, unknown))
+    values, effective = draw_cells(model, values, unknown, random, gaps=True)
+    if (where or given is not None) and not schema.is_consistent(values).all():
+        raise ValueError(
+            "The model found no row with these values: they contradict a rule or a determined "
+            "column, or are too rare together. Give fewer of them"
+        )
+    drawn = schema.write(values)
+    if given is not None:
+        drawn.index = given.index.repeat(count)
+        for name in given:
+            drawn[name] = given[name].array.repeat(count)
+    drawn.attrs |= accuracy(effective)
+    return drawn
+
+
+def _read_condition(column: Column, cell: Any) -> float:
+    """The value of one condition, after checking that the column can take it."""
+    if np.ndim(cell):
+        raise ValueError(f"where= takes one value for {column.name!r}; pass several in given=")
+    problem = f"Column {column.name!r} cannot be {cell!r}"
+    try:
+        value = column.read(pd.Series([cell], name=column.name))
+    except ValueError:
+        raise ValueError(f"{problem}: its kind is {column.kind}") from None
+    cells = column.encode(value)
+    if np.isnan(value[0]) and not column.gaps:
+        raise ValueError(f"{problem}: it had no gaps")
+    is_outside = isinstance(column, Numeric) and np.isinf(cells.place.log_unit[0])
+    if not column.possible_states[cells.state[0]] or (cells.state[0] == BODY and is_outside):
+        raise ValueError(f"{problem}; the model knows it as {column.describe() or column.kind}")
+    return float(value[0])

@@ -1,0 +1,119 @@
+"""How likely rows are, also given some of their cells, and which cell is to blame."""
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from smoothflow.tables.models.column_model import chunks
+from smoothflow.tables.models.interface import TableModel
+from smoothflow.tables.parts import Array
+from smoothflow.tables.questions.imputation import best_value
+from smoothflow.tables.questions.posterior import complete, distinct_rows, weigh
+from smoothflow.tables.schema.columns import Numeric
+
+# Weighing a cell takes a hundred passes through the row, so wider tables get a shortlist.
+_MOST_SUSPECTS = 12
+_PROBES = ndtri(np.array([1, 3, 5]) / 6)
+_NUMBERS_PER_CHUNK = 2_000_000
+
+
+def log_density(model: TableModel, values: Array) -> Array:
+    return np.where(model.schema.is_impossible(values), -np.inf, model.log_density(values))
+
+
+def log_density_given(model: TableModel, values: Array, given: list[int]) -> tuple[Array, Array]:
+    """The log density of the cells outside `given`, and the effective particles behind it."""
+    columns = np.arange(values.shape[1])
+    hidden = (columns >= model.schema.given) & ~np.isin(columns, given)
+    if not hidden.any():
+        raise ValueError("given= names every column, which leaves nothing to score")
+    unknown = np.broadcast_to(hidden, values.shape)
+    scores = model.log_density(values, np.argmax(unknown, axis=1))
+    effective = np.full(len(values), np.inf)
+    if model.coupled(hidden[None]).any():
+        first, question = distinct_rows(values, unknown)
+        evidence, effective = np.empty((2, len(first)))
+        # Labels and small counts are quick to answer well, since few rows differ.
+        columns_given = [model.schema.columns[index] for index in given]
+        is_coarse = all(not isinstance(c, Numeric) or len(c.common) for c in columns_given)
+        effort = 16 if is_coarse and len(given) == 1 else 1
+        asked = values[first], unknown[first]
+        for found in weigh(model, *asked, gaps=True, trailing=False, effort=effort):
+            evidence[found.rows], effective[found.rows] = found.log_evidence, found.effective
+        scores, effective = scores - evidence[question], effective[question]
+    return np.where(model.schema.is_impossible(values), -np.inf, scores), effective
+
+
+def percentiles(scores: Array, reference: Array) -> Array:
+    """The percentage of the reference scores that are lower, with ties counted half."""
+    ordered = np.sort(reference)
+    below = np.searchsorted(ordered, scores) + np.searchsorted(ordered, scores, side="right")
+    return np.where(np.isnan(scores), np.nan, 50 * below / len(ordered))
+
+
+def blame(model: TableModel, values: Array, candidates: Array) -> tuple[pd.DataFrame, Array]:
+    """Each row's most surprising cell among the `candidates`, and the effective particles.
+
+    A cell's surprise is the gain in the row's log density, on average, when that cell is redrawn
+    given all the others. It has no units, and no column comes first.
+    """
+    schema = model.schema
+    culprits = np.empty(len(values), dtype=np.int64)
+    surprises, expected, effective = np.empty((3, len(values)))
+    size = max(1, _NUMBERS_PER_CHUNK // (len(candidates) * values.shape[1]))
+    for rows in chunks(len(values), size):
+        suspects = _shortlist(model, values[rows], candidates)
+        results = _weigh_cells(model, values[rows], suspects)
+        worst = np.arange(len(suspects)), np.argmax(results[0], axis=1)
+        culprits[rows] = suspects[worst]
+        surprises[rows], expected[rows], effective[rows] = (each[worst] for each in results)
+
+    held, best = np.empty((2, len(values)), dtype=object)
+    for index in np.unique(culprits):
+        column, rows_blamed = schema.columns[index], culprits == index
+        held[rows_blamed] = column.write(values[rows_blamed, index]).to_numpy(dtype=object)
+        best[rows_blamed] = column.write(expected[rows_blamed]).to_numpy(dtype=object)
+    answers = {
+        "blamed_column": np.array(schema.names, dtype=object)[culprits],
+        "blamed_value": pd.Series(held, dtype=object),
+        "expected_value": pd.Series(best, dtype=object),
+        "surprise": surprises,
+    }
+    return pd.DataFrame(answers), effective
+
+
+def _one_at_a_time(model: TableModel, values: Array, suspects: Array) -> tuple[Array, Array, Array]:
+    """A row for each suspect, the mark of that cell, and the row's log density from there on."""
+    cells, repeated = suspects.T.ravel(), np.tile(values, (suspects.shape[1], 1))
+    return (
+        repeated,
+        np.arange(values.shape[1]) == cells[:, None],
+        model.log_density(repeated, cells),
+    )
+
+
+def _shortlist(model: TableModel, values: Array, candidates: Array) -> Array:
+    """For each row, the cells whose replacement by a few typical values helps it most."""
+    suspects = np.tile(candidates, (len(values), 1))
+    if len(candidates) <= _MOST_SUSPECTS:
+        return suspects
+    repeated, unknown, before = _one_at_a_time(model, values, suspects)
+    noise = np.tile(_PROBES[:, None], (len(repeated), 1, 1))
+    hidden = np.where(unknown, np.nan, repeated)
+    sweep = complete(model, hidden, unknown, noise, gaps=True, trailing=True)
+    gains = (sweep.known + sweep.drawn).max(axis=1) - before
+    return candidates[np.argsort(-gains.reshape(len(candidates), -1).T)[:, : _MOST_SUSPECTS // 2]]
+
+
+def _weigh_cells(model: TableModel, values: Array, suspects: Array) -> list[Array]:
+    """The suspects' surprises, expected values and effective particles."""
+    repeated, unknown, before = _one_at_a_time(model, values, suspects)
+    after, expected, effective = np.empty((3, len(repeated)))
+    for found in weigh(model, repeated, unknown, gaps=True):
+        after[found.rows] = np.sum(found.weights * (found.known + found.drawn), axis=1)
+        effective[found.rows] = found.effective
+        for index in np.flatnonzero(unknown[found.rows].any(axis=0)):
+            own, column = unknown[found.rows, index], model.schema.columns[index]
+            cells = found.values[own, :, index]
+            expected[found.rows[own]] = best_value(column, cells, found.weights[own])
+    return [each.reshape(suspects.shape[::-1]).T for each in (after - before, expected, effective)]

@@ -1,0 +1,152 @@
+"""Finding a numeric column's step, spikes, heaps, bounds and period from its values alone."""
+
+import math
+import re
+
+import numpy as np
+
+from smoothflow.tables.parts import Array
+from smoothflow.tables.schema.limits import MOST_SPIKES
+from smoothflow.tables.schema.scales import spread_of
+
+_MOST_LEVELS = 600
+_ANGLE_NAME = re.compile(
+    r"(?<![a-z])(angle|azimuth|bearing|heading|dir|direction|phase|lon|lng|longitude|phi|theta)"
+    r"(?![a-z])"
+)
+_CIRCLES = ((0.0, 360.0), (-180.0, 360.0), (0.0, 2 * math.pi), (-math.pi, 2 * math.pi))
+
+
+def find_grid(values: Array, counts: Array) -> tuple[float, float]:
+    """The origin and the coarsest step that fit nearly all the sorted distinct values, or step 0.
+
+    Up to 3% of the cells may lie off the grid, provided that no such value is common.
+    """
+    whole = bool(np.all(values == np.round(values)))
+    if len(values) < 3 or (whole and len(values) < 6):
+        gaps = np.diff(values).astype(np.int64) if whole and np.ptp(values) < 2**53 else []
+        step = int(np.gcd.reduce(gaps)) if len(values) >= 3 and len(gaps) else 1
+        return (float(values[0] % step), float(step)) if whole else (0.0, 0.0)
+    if len(values) > 4000:
+        keep = np.linspace(0, len(values) - 1, 4000).astype(int)
+        candidates = _candidate_steps(values, counts, whole)
+        values, counts = values[keep], counts[keep]
+    else:
+        candidates = _candidate_steps(values, counts, whole)
+    # One very common value, such as a cap, fits any grid and so proves nothing.
+    weights = np.minimum(counts, np.sort(counts)[-2])
+    anchors = (0.0, float(values[np.argsort(counts, kind="stable")[-2]]))
+    for step in candidates:
+        for anchor in anchors:
+            cells = (values - anchor) / step
+            fits = np.abs(cells - np.round(cells)) < 2e-3 + min(0.02, 1e-7 * abs(values[-1]) / step)
+            common_misfits = np.sum(~fits & (counts >= 10) & (counts < counts.max()))
+            enough = len(np.unique(np.round(cells[fits]))) >= max(3, len(values) / 2)
+            # Values with fewer digits fit by themselves, so those with more must confirm the step.
+            coarser = values / 10.0 ** math.floor(math.log10(step) + 1.001)
+            finer = np.abs(coarser - np.round(coarser)) > 1e-4
+            enough = enough and weights[fits & finer].sum() >= 0.9 * weights[finer].sum()
+            if weights[fits].sum() >= 0.97 * weights.sum() and not common_misfits and enough:
+                origin = float(f"{anchor:.15g}") if abs(anchor) > 1e6 * step else anchor % step
+                return (origin if abs(anchor) > 1e6 * step else float(f"{origin:.10g}")), step
+    return (0.0, 1.0) if whole and np.ptp(values) < 2**50 else (0.0, 0.0)
+
+
+def _candidate_steps(values: Array, counts: Array, whole: bool) -> list[float]:
+    spread = spread_of(values)
+    top = math.ceil(math.log10(spread)) + 1
+    steps = {float(f"{m}e{power}") for power in range(top - 8, top) for m in (1, 2, 2.5, 5)}
+    for kept in (values, values[counts > 1]):
+        if len(kept) >= 5 or (len(kept) >= 3 and counts.min() > 1):
+            for gap in np.quantile(np.diff(kept), [0.0, 0.1, 0.5], method="lower"):
+                steps.add(_refined(kept, float(gap)))
+    finest = max(1.0 if whole else 1e-6 * spread, 1e-12 * float(np.abs(values).max()))
+    steps = {step for step in steps if step >= finest and (step.is_integer() or not whole)}
+    return sorted(steps, reverse=True)
+
+
+def _refined(values: Array, gap: float) -> float:
+    """A gap between neighbours, averaged over all such gaps and spelled as briefly as it can be."""
+    gaps = np.diff(values)
+    gap = float(gaps[np.abs(gaps - gap) <= 0.01 * gap].mean())
+    for digits in range(1, 8):
+        if abs(float(f"{gap:.{digits}g}") - gap) < (1e-4 if digits < 3 else 1e-8) * gap:
+            return float(f"{gap:.{digits}g}")
+    return float(f"{gap:.12g}")
+
+
+def find_spikes(values: Array, counts: Array) -> Array:
+    """Values far more common than their neighbours: an end of the range, zero, or a large share."""
+    total, last = counts.sum(), len(values) - 1
+    spikes = []
+    for place in np.argsort(-counts, kind="stable")[:50]:
+        around = np.delete(counts[max(place - 3, 0) : place + 4], min(place, 3))
+        special = place in (0, last) or values[place] == 0
+        least = max(5, (0.001 if special else 0.03) * total)
+        if counts[place] >= least and counts[place] >= 4 * around.max(initial=0) + 1:
+            spikes.append(values[place])
+    return np.sort(spikes[:MOST_SPIKES])
+
+
+def has_uneven_levels(values: Array, counts: Array, step: float) -> bool:
+    """Whether a short list of values accounts for the column better than a smooth density does."""
+    total = counts.sum()
+    if not 2 <= len(values) <= _MOST_LEVELS or np.sum(counts == 1) > 0.03 * total or total < 30:
+        return False
+    if not step:
+        return True
+    adjacent = np.abs(np.diff(values) - step) < 0.1 * step
+    below = np.append(counts[0], np.where(adjacent, counts[:-1], 0))
+    above = np.append(np.where(adjacent, counts[1:], 0), counts[-1])
+    expected = (below + above) / 2
+    # Less its expectation under Poisson noise, so that a smooth column gives about zero.
+    roughness = np.sum(((counts - expected) ** 2 - counts - expected / 2) / (counts + expected))
+    return bool(roughness > 0.02 * total + 6 * math.sqrt(len(values)))
+
+
+def find_lower_bound(ordered: Array, step: float) -> float | None:
+    """A bound that the sorted values crowd against, or None if they thin out."""
+    least, total = float(ordered[0]), len(ordered)
+    if step and np.searchsorted(ordered, least + step / 2) >= (4 if total >= 1000 else 8):
+        return least
+    reach = float(ordered[min(20, total - 1)]) - least
+    if total < 500 or reach == 0 or 20 / reach < 0.1 * total / spread_of(ordered):
+        return None
+    # A quarter of the reach is five gaps between neighbours, which a new value rarely exceeds.
+    for power in range(math.ceil(math.log10(reach)) + 3, math.floor(math.log10(reach)) - 1, -1):
+        rounded = round(math.floor(least / 10.0**power) * 10.0**power, max(-power, 0))
+        if least - rounded <= reach / 2 and 10.0**power > 3 * reach:
+            return float(rounded)
+    return least - reach / 4
+
+
+def find_circle(name: str, ordered: Array, *, declared: bool) -> tuple[float, float] | None:
+    """The start and period of an angle: values that fill a circle up to both sides of its seam."""
+    named = _ANGLE_NAME.search(re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()) is not None
+    for start, period in _CIRCLES[::-1] if declared else _CIRCLES:
+        turns = (ordered - start) / period
+        if turns[0] < -1e-4 or turns[-1] > 1 + 1e-4:
+            continue
+        if declared:
+            if start == 0 or ordered[0] < 0:
+                return start, period
+            continue
+        ends = min(np.sum(turns < 0.07), np.sum(turns > 0.93))
+        slack = max(turns[0], 1 - turns[-1])
+        if named and slack < 0.07 and len(np.unique(turns)) >= 8:
+            return start, period
+        is_full = ends >= max(8, 0.01 * len(turns)) and slack < min(0.03, 0.5 / ends + _tick(turns))
+        if is_full and (period == 360 or np.any(ordered != np.round(ordered))):
+            return start, period
+    return None
+
+
+def _tick(turns: Array) -> float:
+    return float(np.diff(np.unique(turns)).min())
+
+
+def emptiest_direction(x: Array, start: float, period: float) -> float:
+    """Where to open a circle so that the fewest values lie near the cut."""
+    directions = start + period * np.arange(72) / 72
+    closeness = np.cos(2 * np.pi * (x[:: len(x) // 2000 + 1, None] - directions) / period)
+    return float(directions[np.argmin(np.exp(12 * closeness).sum(axis=0))])
