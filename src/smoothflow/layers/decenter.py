@@ -18,7 +18,8 @@ class Decenter(VectorLayer):
     """Straightens a funnel: z = (L x − shift) / exp(A x[hubs]), with L unit lower triangular.
 
     The `hubs` are the features that set the scale of others. They pass through unchanged, and come
-    first in the output. `fit_energy` finds them and sets L, the shift and A.
+    first in the output. `fit_energy` finds them and sets L, the shift and A. Without hubs the
+    layer only removes correlations.
     """
 
     order: Tensor
@@ -30,8 +31,10 @@ class Decenter(VectorLayer):
         super().__init__(features)
         self.hubs = [int(hub) for hub in hubs]
         rest = [index for index in range(features) if index not in self.hubs]
-        if not (self.hubs and rest) or len(self.hubs) + len(rest) != features:
-            raise ValueError(f"hubs must list some but not all of 0 to {features - 1}, each once")
+        if not rest or len(self.hubs) + len(rest) != features:
+            raise ValueError(
+                f"hubs must be distinct, from 0 to {features - 1}, and not all of them"
+            )
         self.register_buffer("order", torch.tensor(self.hubs + rest), persistent=False)
         # The rows of the features that are not hubs.
         self.register_buffer("lower", torch.eye(features)[len(self.hubs) :].clone())

@@ -1,6 +1,7 @@
 """A user's energy function, held to its contract."""
 
 import math
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -18,7 +19,7 @@ _BATCH_ADVICE = (
     "or wrap a function of one point in torch.vmap"
 )
 # What PyTorch says when NumPy or plain Python is handed a batch that carries a gradient.
-_SIGNS_OF_NUMPY = ("requires grad", "numpy.ndarray", "out=NoneType")
+_SIGNS_OF_NUMPY = ("requires grad", "numpy.ndarray")
 _SIGNS_OF_ONE_POINT = ("Boolean value of Tensor", "only one element", "converted to Scalar")
 
 
@@ -85,7 +86,7 @@ class Energy:
         try:
             values = self._call(x)
         except (RuntimeError, TypeError, ValueError) as error:
-            if any(sign in str(error) for sign in _SIGNS_OF_NUMPY):
+            if any(sign in str(error) for sign in _SIGNS_OF_NUMPY) or _is_numpy_call(error):
                 raise EnergyError(_NO_GRADIENT) from error
             if any(sign in str(error) for sign in _SIGNS_OF_ONE_POINT):
                 raise EnergyError(
@@ -115,6 +116,12 @@ class Energy:
         values = self.function(x.to(self.device, self._dtypes[1], copy=True))
         self._dtypes.reverse()
         return values
+
+
+def _is_numpy_call(error: Exception) -> bool:
+    """Whether a NumPy function choked on its arguments, as np.sum does on a tensor."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    return isinstance(error, TypeError) and frame.f_globals.get("__name__", "").startswith("numpy.")
 
 
 def require_gradient(values: Tensor, gradient: Tensor | None) -> None:

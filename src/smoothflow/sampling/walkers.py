@@ -96,18 +96,23 @@ class Walkers:
             momentum = momentum - kick
         gain = (before - value - momentum.square().sum(1) / 2).nan_to_num(-math.inf)
         slack = torch.empty_like(gain).exponential_(generator=generator)
-        self.move(gain + slack > 0, position, value, gradient)
         if adapt:
-            self.step = (self.step * (gain.clamp(max=0).exp() - 0.75).exp()).clamp(0.03, 1.2)
+            # On a steep slope any step is rejected, and shorter ones would only slow the descent.
+            change = (gain.clamp(max=0).exp() - 0.75) * (value.isinf() | ~self._is_steep())
+            self.step = (self.step * change.exp()).clamp(0.03, 1.2)
+        self.move(gain + slack > 0, position, value, gradient)
+
+    def _is_steep(self) -> Tensor:
+        """Which chains have a slope far steeper than a typical draw's."""
+        return self.pull(self.gradient).square().sum(1) > 3 * self.gradient.shape[1] + 20
 
     def descend(self, slopes: Slopes) -> None:
-        """A Newton step for the chains whose slope is far steeper than a typical draw's."""
-        unit = self.pull(self.gradient)
-        steep = unit.square().sum(1) > 3 * unit.shape[1] + 20
+        """A Newton step for the chains on steep slopes."""
+        steep = self._is_steep()
         if not steep.any():
             return
         some = self.take(steep)
-        start, direction = some.position, some.push(unit[steep])
+        start, direction = some.position, some.push(some.pull(some.gradient))
         for length in _DESCENT_LENGTHS:
             position = start - length * direction
             value, gradient = slopes(position)

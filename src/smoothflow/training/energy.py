@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from smoothflow.flows.flow import Flow
 from smoothflow.randomness import make_generator
@@ -30,10 +30,13 @@ from smoothflow.training.energy_start import (
 from smoothflow.training.likelihood import default_learning_rate
 from smoothflow.training.loop import Settings, train
 from smoothflow.training.result import FitResult
+from smoothflow.training.soap import Soap
 from smoothflow.validation import require_count, require_positive
 
 _MOST_WALKERS = 128
 _EXPLORING_SHARE = 0.4
+# Beyond this width the eigenbases cost more time than their better steps save.
+_WIDEST_FOR_SOAP = 512
 
 
 def fit_energy(
@@ -81,7 +84,8 @@ def fit_energy(
     """
     began = time.perf_counter()
     target = Target(flow, energy)
-    defaults = _defaults(flow)
+    has_budget = max_seconds is not None or max_steps is not None
+    defaults = _defaults(flow, has_budget)
     learning_rate = defaults["learning_rate"] if learning_rate is None else learning_rate
     optimizer = defaults["optimizer"]
     settings = Settings(
@@ -99,7 +103,6 @@ def fit_energy(
     stages = defaults["stages"] if stages is None else stages
     require_count("batch_size", batch_size, least=2)
     require_positive("reference_weight", reference_weight)
-    has_budget = max_seconds is not None or max_steps is not None
     phases = Phases(flow, stages, anneal, has_budget=has_budget)
     if bounds is not None:
         add_bounds(flow, bounds)
@@ -109,6 +112,8 @@ def fit_energy(
     if explore is None:
         explore = start is not None or (defaults["explore"] and reference is None)
 
+    if hasattr(flow, "adapt_to"):
+        flow.adapt_to(target.energy)  # type: ignore[operator]
     generator = make_generator(seed)
     saved = read_objective_state(checkpoint)
     if saved is not None:
@@ -146,18 +151,21 @@ def fit_energy(
         phases.release()
 
 
-def _defaults(flow: Flow) -> dict[str, Any]:
+def _defaults(flow: Flow, has_budget: bool) -> dict[str, Any]:
     """The settings that suit a flow. Its `energy_defaults()`, if it has one, overrides them."""
     is_large = math.prod(flow.event_shape) >= 256
+    is_vector = len(flow.event_shape) == 1
+    sides = [max(each.weight.shape) for each in flow.modules() if isinstance(each, nn.Linear)]
     return {
         "batch_size": 64 if is_large else 128,
         "learning_rate": default_learning_rate(flow),
-        "optimizer": None,
+        "optimizer": Soap if is_vector and 0 < max(sides, default=0) <= _WIDEST_FOR_SOAP else None,
         "stages": (),
-        "explore": len(flow.event_shape) == 1,
+        "explore": is_vector,
         "steps_per_check": 25,
         "validation_draws": 512 if is_large else 2048,
-        "tolerance": 1e-3,
+        # Without a budget someone is waiting, and 0.005 nats are worth only 1% of the ESS.
+        "tolerance": 5e-3 if is_vector and sides and not has_budget else 1e-3,
         **getattr(flow, "energy_defaults", dict)(),
     }
 

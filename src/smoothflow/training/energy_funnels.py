@@ -14,37 +14,51 @@ _MOST_FEATURES, _MOST_HUBS = 256, 8
 # The change of a log scale over one standard deviation of a hub, below which couplings suffice.
 _LEAST_SLOPE = 0.35
 # The correlation of a residual with its gradient, which is 1 if it is Gaussian given the hubs.
-_LEAST_AGREEMENT = 0.8
+_LEAST_AGREEMENT, _GAUSSIAN_AGREEMENT = 0.8, 0.9
+_LEAST_COEFFICIENT = 0.1
 _ROUNDS = 8
-_RIDGE = 1e-9
+_RIDGE = 1e-13
 
 
 def find_funnels(x: Tensor, gradient: Tensor) -> Decenter | None:
-    """A layer that straightens the funnels of standardised float64 rows, if they have any."""
+    """A layer that straightens the funnels of standardised float64 rows, if they have any.
+
+    A correlated target that is close to Gaussian gets a layer without hubs, which whitens it far
+    more exactly than the rows' own covariance would. Other targets get None.
+    """
     rows, features = x.shape
     if not 2 <= features <= min(_MOST_FEATURES, rows // 4) or not gradient.isfinite().all():
         return None
     hubs = _choose_hubs(x, gradient)
-    if not hubs:
-        return None
+    if hubs:
+        layer = _fit_layer(x, gradient, hubs)
+        if layer is not None and layer.slopes.abs().max() > _LEAST_SLOPE:
+            return layer
+    layer = _fit_layer(x, gradient, [])
+    is_needed = layer is not None and layer.lower.tril(-1).abs().max() > _LEAST_COEFFICIENT
+    return layer if is_needed else None
+
+
+def _fit_layer(x: Tensor, gradient: Tensor, hubs: list[int]) -> Decenter | None:
+    """Regress each feature on those before it, last first. Without hubs all must be Gaussian."""
+    features = x.shape[1]
     layer = Decenter(features, hubs=hubs).double()
     x, gradient, count = x[:, layer.order], gradient[:, layer.order], len(hubs)
     ones = torch.ones_like(x[:, :1])
     drivers = torch.cat([ones, x[:, :count]], 1)
     for place in reversed(range(count, features)):
         earlier = torch.cat([ones, x[:, :place]], 1)
-        for columns in (drivers, ones):
-            mean, scale, agreement = _conditional(x[:, place], gradient[:, place], earlier, columns)
-            if agreement > _LEAST_AGREEMENT:
-                break
-        else:
+        mean, scale, agreement = _conditional(x[:, place], gradient[:, place], earlier, drivers)
+        if not (hubs or agreement > _GAUSSIAN_AGREEMENT):
+            return None
+        if not agreement > _LEAST_AGREEMENT:
             continue
         row = place - count
         layer.shift[row], layer.lower[row, :place] = mean[0], -mean[1:]
-        layer.slopes[row, : len(scale) - 1] = scale[1:]
+        layer.slopes[row] = scale[1:]
         # From here on, a gradient is taken at a fixed residual of this feature.
         gradient[:, :place] += gradient[:, place, None] * mean[1:]
-    return layer if layer.slopes.abs().max() > _LEAST_SLOPE else None
+    return layer
 
 
 def _choose_hubs(x: Tensor, gradient: Tensor) -> list[int]:

@@ -29,6 +29,7 @@ Bounds = Sequence[Interval | None] | Mapping[int, Interval]
 _FIRST_CHAINS, _SECOND_CHAINS, _THIRD_CHAINS = 32, 64, 32
 # Couplings learn milder correlations quickly, and a needless rotation blurs a funnel's axes.
 _LEAST_EIGENVALUE = 0.1
+_MOST_FIXED_LAYERS = 4
 
 
 def add_bounds(flow: Flow, bounds: Bounds) -> None:
@@ -145,22 +146,33 @@ def initialize(flow: Flow, energy: EnergyFunction, u: Tensor) -> None:
     place = len(target.bounds)
     if target.scaling and type(layers[place]) is Standardize and layers[place].needs_data():
         layers[place].initialize(u)
-        x, first = _scaled(Target(flow, energy), u, 1), layers[place]
-        gradient = forgiving_slopes(target)(u)[1] * first.scale.cpu()
-        funnels = find_funnels(x, gradient)
-        added: list[Any] = [] if funnels is None else [funnels]
-        x = x if funnels is None else funnels(x)[0]
-        if len(target.scaling) == 1 and _needs_whitening(x):
-            added.append(Whiten(target.size))
-        elif funnels is not None or (x.mean(0).abs() > 0.1).any():
-            added.append(Standardize(target.size))
-        for layer in reversed(added):
+        gradient = forgiving_slopes(target)(u)[1] * layers[place].scale.cpu()
+        for layer in reversed(_fixed_layers(_scaled(Target(flow, energy), u, 1), gradient)):
             layers.insert(place + 1, layer.to(flow.device, flow.dtype))
     for index in range(len(Target(flow, energy).scaling)):
         if layers[place + index].needs_data():
             layers[place + index].initialize(_scaled(Target(flow, energy), u, index))
     target = Target(flow, energy)
     target.inner.initialize(target.to_inner(u)[0])
+
+
+def _fixed_layers(x: Tensor, gradient: Tensor) -> list[Any]:
+    """The layers that standardised rows need next."""
+    added: list[Any] = []
+    # A mean of 1e6 in float32 can be off by many standard deviations.
+    if (x.mean(0).abs() > 0.1).any():
+        added.append(Standardize(x.shape[1]))
+        x, gradient = (x - x.mean(0)) / x.std(0, correction=0), gradient * x.std(0, correction=0)
+    if (funnels := find_funnels(x, gradient)) is not None:
+        added += [funnels, Standardize(x.shape[1])]
+        x = funnels(x)[0]
+    # One layer's ridge leaves correlations closer to 1 than 1e-6 to the next.
+    while len(added) < _MOST_FIXED_LAYERS and _needs_whitening(x):
+        added.append(Whiten(x.shape[1]))
+        trial = Whiten(x.shape[1]).double()
+        trial.initialize(x)
+        x = trial(x)[0]
+    return added
 
 
 def _scaled(target: Target, u: Tensor, layers: int) -> Tensor:
