@@ -69,8 +69,8 @@ def exact_map(layer, first, second):
             x, slope = centre + offset + width * after, slope * (1 + before**2) / (1 + after**2)
         return x, slope
 
-    end, slope = stack(radius - mpmath.sqrt(3))
-    ratio = (end - stack(-mpmath.sqrt(3))[0]) / radius
+    end, slope = stack(radius - mpmath.sqrt(2))
+    ratio = (end - stack(-mpmath.sqrt(2))[0]) / radius
     return first * ratio, second * ratio, mpmath.log(slope * ratio)
 
 
@@ -136,7 +136,7 @@ def test_a_smooth_centre_has_one_jacobian(smooth_centre):
 
 def test_a_bump_between_simpsons_nodes_is_not_missed():
     layer = Radial(2, family=sf.CubicRational(1))
-    layer.series.data.copy_(torch.tensor([0.016 - 3**0.5, -50.0, 2.0]))
+    layer.series.data.copy_(torch.tensor([0.016 - 2**0.5, -50.0, 2.0]))
     x = torch.linspace(1e-3, 0.07, 70)[:, None] * torch.tensor([1.0, 0.0])
     assert error(layer(x)[0], copy.deepcopy(layer).double()(x.double())[0]) < 2e-3
 

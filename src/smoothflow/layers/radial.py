@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from smoothflow.families import Family, resolve_family
+from smoothflow.families import Affine, Chain, Family, resolve_family
+from smoothflow.families.stack import Stack
 from smoothflow.kernels import should_fuse
 from smoothflow.kernels.ranges import LOG_SCALE_BOUND
 from smoothflow.layers import radial_profile
@@ -21,6 +22,9 @@ from smoothflow.validation import require_count
 # A radial layer has one stack where a coupling has one per row and feature, so it is deeper.
 DEPTH = 14
 HIDDEN = (32, 32)
+# Standardised radii lie about this close to √n, and hold finer detail than a coordinate does.
+_SPAN = (-1.4, 1.4)
+_STARTING_RAW_WIDTH = -1.0
 
 
 @stored("radial")
@@ -30,9 +34,11 @@ class Radial(Layer):
         u = S (x − c),  r = ‖u‖,  y = c + (x − c) f(r)/r,  log det = log f′(r) + (n − 1) log(f(r)/r)
 
     S is a learned scale per axis. f(r) = f̃(r − m) − f̃(−m), where f̃ is the family's map and
-    m = √(n + 1) is a typical radius of standardised data, so that the family bends where they lie.
+    m = √n is a typical radius of standardised data, so that the family bends where they lie.
 
     Args:
+        family: by default "cubic-rational", whose member is one ridge of density. A stack's name
+            stands for an affine map chained with 14 members.
         harmonics: with 2 features, each raw parameter is a Fourier series of this order in the
             angle of u. With any other number, a positive value makes them a network of u/r.
         context: the size of a context vector. A network of it moves c, S and the series.
@@ -60,15 +66,15 @@ class Radial(Layer):
         self.features = require_count("features", features)
         self.harmonics = require_count("harmonics", harmonics, least=0)
         self.context = require_count("context", context, least=0)
-        self.family = resolve_family(family, depth=DEPTH)
+        self.family = _radial_family(family)
         self.smooth_centre = bool(smooth_centre)
         self.order = self.harmonics if features == 2 else 0
-        self.pivot = math.sqrt(features + 1)
+        self.pivot = math.sqrt(features)
 
         self.centre = nn.Parameter(_starting_centre(centre, features))
         self.raw_scale = nn.Parameter(torch.zeros(features))
         # Each raw parameter's constant term, cosines and sines. Flat, so that fits do not decay it.
-        self.series = nn.Parameter(torch.zeros(self.family.n_params * (2 * self.order + 1)))
+        self.series = nn.Parameter(_starting_series(self.family, 2 * self.order + 1).flatten())
         self.register_buffer("waves", _wave_table(self.order), persistent=False)
         needs_core = self.smooth_centre and harmonics > 0
         self.raw_centre_slope = nn.Parameter(torch.zeros(1)) if needs_core else None
@@ -192,6 +198,25 @@ class Radial(Layer):
         if raw_centre_slope is not None:
             log_centre_slope = raw_centre_slope[..., 0].clamp(-LOG_SCALE_BOUND, LOG_SCALE_BOUND)
         return Profile(self.family, raw, self.pivot, log_centre_slope)
+
+
+def _radial_family(family: Family | str | None) -> Family:
+    chosen = resolve_family("cubic-rational" if family is None else family)
+    if chosen is not family and isinstance(chosen, Chain):
+        last = chosen.families[-1]
+        if isinstance(last, Stack):
+            return Chain(Affine(), type(last)(DEPTH, span=_SPAN))
+    return chosen
+
+
+def _starting_series(family: Family, terms: int) -> Tensor:
+    """Coefficients `(n_params, terms)` of the identity map, with every stack's members narrow."""
+    if isinstance(family, Chain):
+        return torch.cat([_starting_series(link, terms) for link in family.families])
+    series = torch.zeros(family.n_params, terms)
+    if isinstance(family, Stack):
+        series[1 :: family.member_params, 0] = _STARTING_RAW_WIDTH
+    return series
 
 
 def _starting_centre(centre: Sequence[float] | Tensor | None, features: int) -> Tensor:

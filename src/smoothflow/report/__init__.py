@@ -11,6 +11,11 @@ _HOMES = {
     "plot_copying": "checks",
     "plot_learning_curves": "checks",
     "plot_pair": "comparisons",
+    "plot_deformation": "radial",
+    "plot_radial_centres": "radial",
+    "plot_radial_map": "radial",
+    "plot_radial_profile": "radial",
+    "plot_stack": "radial_stack",
     "write_report": "table_report",
 }
 
