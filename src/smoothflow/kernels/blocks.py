@@ -13,7 +13,7 @@ import torch
 from llvmlite import ir
 from numba.core import cgutils
 
-from smoothflow.kernels.elementary import exp
+from smoothflow.kernels.elementary import logistic
 from smoothflow.kernels.lanes import FLOAT_BYTES, FLOATS, WIDTH, Lanes
 
 LINE = WIDTH * FLOAT_BYTES
@@ -22,8 +22,6 @@ LINE = WIDTH * FLOAT_BYTES
 _HELD_LINES, _HELD_LANES = (
     (8, 32) if torch.backends.cpu.get_cpu_capability() == "AVX512" else (6, 16)
 )
-# The logistic function is taken as 0 below this, since its tail would breed slow subnormals.
-_SATURATION = 30.0
 _SQUARE = 8
 
 
@@ -92,7 +90,10 @@ def multiply(
 ) -> None:
     """target = matrix × source, plus one bias a line or, if `adds`, plus what target holds."""
     builder = target.builder
-    with lines.counted(_HELD_LINES) as first, lines.like(LINE).counted(_HELD_LANES * 4) as offset:
+    with (
+        lines.counted(_HELD_LINES) as first,
+        lines.like(LINE).counted(_HELD_LANES * FLOAT_BYTES) as offset,
+    ):
         # Past the end the last line is computed again, which needs no code for a ragged edge.
         held = [(first + index).at_most(lines + -1) for index in range(_HELD_LINES)]
         places = [target + line * target_stride + offset for line in held]
@@ -112,22 +113,18 @@ def multiply(
             place.store(builder.load(total))
 
 
-def _logistic(x: Lanes) -> Lanes:
-    return (x < -_SATURATION).choose(0, 1 / (1 + exp(-x.clamp(_SATURATION))))
-
-
 def activate(target: Whole, source: Whole, lines: Whole) -> None:
     """target = SiLU(source)."""
     with (lines * LINE).counted(LINE) as at:
         x = (source + at).load_lanes()
-        (target + at).store((x * _logistic(x)).value)
+        (target + at).store((x * logistic(x)).value)
 
 
 def activate_and_pull_back(target: Whole, source: Whole, lines: Whole, gradient: Whole) -> None:
     """As `activate`, and multiply `gradient` by the slope."""
     with (lines * LINE).counted(LINE) as at:
         x = (source + at).load_lanes()
-        share = _logistic(x)
+        share = logistic(x)
         (target + at).store((x * share).value)
         slope = share + x * share * (1 - share)
         (gradient + at).store(((gradient + at).load_lanes() * slope).value)
@@ -179,7 +176,9 @@ def _mover(inwards: bool) -> Callable[..., None]:
             target.store(source.load(lanes))
 
         builder = block.builder
-        is_dense = builder.and_(row_stride.compare("==", 4), rows_left.compare(">=", WIDTH))
+        is_dense = builder.and_(
+            row_stride.compare("==", FLOAT_BYTES), rows_left.compare(">=", WIDTH)
+        )
         with features.counted() as feature:
             line = block + feature * LINE
             column = table + (first_feature + feature) * feature_stride + first_row * row_stride

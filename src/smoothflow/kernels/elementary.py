@@ -1,11 +1,14 @@
 """exp, log and the cube root on lanes, to float32 accuracy; a maths library would be scalar.
 
-Each result is a product with its argument somewhere in it, so NaN in gives NaN out.
+NaN in gives NaN out, except from `logistic`, whose callers multiply it by its argument.
 """
 
 import math
 from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
 
 from smoothflow.kernels.lanes import FLOATS, INTEGERS, WIDTH, Lanes
 
@@ -17,6 +20,9 @@ _ROUNDER = 1.5 * 2**_MANTISSA_BITS
 # log 2 in two parts; the first is short enough that its whole multiples are exact.
 _LOG_TWO_HEAD = 0.693359375
 _LOG_TWO_TAIL = math.log(2) - _LOG_TWO_HEAD
+_SATURATION = 30.0
+# 2^x between ±½, to 1e-7.
+_POWER_OF_TWO = list(Chebyshev.interpolate(np.exp2, 5, [-0.5, 0.5]).convert(kind=Polynomial))
 
 
 def _integers(number: int) -> Any:
@@ -43,6 +49,16 @@ def exp(x: Lanes) -> Lanes:
     rest = x - whole * _LOG_TWO_HEAD - whole * _LOG_TWO_TAIL
     series = _polynomial(rest, [1 / math.factorial(power) for power in range(8)])
     return series * _power_of_two(x, x.builder.bitcast(rounded.value, INTEGERS))
+
+
+def logistic(x: Lanes) -> Lanes:
+    """1/(1 + e^−x), and 0 far below zero, where its tail would breed slow subnormal numbers."""
+    builder, bounded = x.builder, (x > _SATURATION).choose(_SATURATION, x)
+    rounded = bounded * -math.log2(math.e) + _ROUNDER
+    series = _polynomial(bounded * -math.log2(math.e) - (rounded - _ROUNDER), _POWER_OF_TWO)
+    exponent = builder.shl(builder.bitcast(rounded.value, INTEGERS), _integers(_MANTISSA_BITS))
+    power = builder.bitcast(builder.add(builder.bitcast(series.value, INTEGERS), exponent), FLOATS)
+    return (x < -_SATURATION).choose(0, 1 / (1 + x.wrap(power)))
 
 
 def split(x: Lanes) -> tuple[Lanes, Lanes]:

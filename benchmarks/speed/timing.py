@@ -1,0 +1,31 @@
+"""Time several contenders in turns, so that a noisy machine treats them alike."""
+
+import statistics
+import time
+
+
+def time_in_turns(contenders, *, rounds=7, seconds=0.25):
+    """Each contender's seconds per call: the median over rounds of its median within a round."""
+    for call in contenders.values():
+        call()
+    medians = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, call in contenders.items():
+            # The previous library's threads keep spinning for a moment.
+            time.sleep(0.05)
+            laps, end = [], time.perf_counter() + seconds
+            while (start := time.perf_counter()) < end:
+                call()
+                laps.append(time.perf_counter() - start)
+            medians[name].append(statistics.median(laps))
+    return {name: statistics.median(values) for name, values in medians.items()}
+
+
+def print_table(title, columns, digits=1):
+    """Print `{heading: {row: number}}` as a Markdown table."""
+    print(f"\n| {title} | {' | '.join(columns)} |\n|{'---|' * (len(columns) + 1)}")
+    for row in dict.fromkeys(row for column in columns.values() for row in column):
+        cells = (
+            f"{column[row]:,.{digits}f}" if row in column else "" for column in columns.values()
+        )
+        print(f"| {row} | {' | '.join(cells)} |", flush=True)
