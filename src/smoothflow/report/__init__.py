@@ -11,6 +11,7 @@ _HOMES = {
     "plot_copying": "checks",
     "plot_learning_curves": "checks",
     "plot_pair": "comparisons",
+    "plot_predictions": "comparisons",
     "plot_deformation": "radial",
     "plot_radial_centres": "radial",
     "plot_radial_map": "radial",

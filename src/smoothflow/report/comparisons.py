@@ -8,11 +8,12 @@ from matplotlib import dates, ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 
-from smoothflow.report.style import DATA, GUIDE, MODEL, label
+from smoothflow.report.style import DATA, INK, MODEL, SOFT, label
 
 _MOST_CATEGORIES = 12
 _MOST_BARS = 32
 _MOST_POINTS = 3000
+_MOST_INTERVALS = 400
 
 
 @dataclass(frozen=True)
@@ -112,11 +113,11 @@ def plot_column(
         remarks.append("log heights")
     gaps = data.isna().mean(), samples.isna().mean()
     if max(gaps) >= 0.005:
-        remarks.append(f"gaps {gaps[0]:.0%}, sampled {gaps[1]:.0%}")
+        remarks.append(f"gaps {gaps[0]:.1%}, sampled {gaps[1]:.1%}")
     if beyond := int(((real < ruler.low) | (real > ruler.high)).sum()):
         remarks.append(f"{beyond} off scale")
-    axis.set_title("; ".join(remarks), loc="right", fontsize=7, color=GUIDE, pad=2)
-    axis.set_xlabel(label(data.name if data.name is not None else ""))
+    axis.set_title(label("" if data.name is None else data.name, limit=28), loc="left", fontsize=9.5, color=INK, pad=12)
+    axis.text(0, 1.02, "; ".join(remarks), transform=axis.transAxes, fontsize=7, color=SOFT)
     axis.set_yticks([])
     axis.spines["left"].set_visible(False)
 
@@ -192,3 +193,26 @@ def plot_pair(
     size, opacity = (9, 0.65) if count < 600 else (3, 0.4)
     colour = DATA if samples is None else MODEL
     axis.scatter(points[0], points[1], s=size, color=colour, alpha=opacity, linewidths=0)
+
+
+def plot_predictions(axis: Axes, observed: pd.Series, quantiles: pd.DataFrame) -> None:
+    """Draw values in the order of their predicted medians, over their predicted intervals.
+
+    The columns of `quantiles` hold each row's lower end, median and upper end.
+    """
+    ruler = _Ruler.of(observed, False)
+    values = ruler.positions(observed)
+    low, middle, high = (ruler.positions(column) for _, column in quantiles.items())
+    order = np.argsort(middle, kind="stable")
+    order = order[np.isfinite(values[order])]
+    order = order[:: len(order) // _MOST_INTERVALS + 1]
+    values, low, middle, high = (each[order] for each in (values, low, middle, high))
+    places, outside = np.arange(len(order)), (values < low) | (values > high)
+    ruler.mark(axis, axis.yaxis)
+    axis.fill_between(places, low, high, step="mid", color=MODEL, alpha=0.25, lw=0, label="interval")
+    axis.plot(places, middle, color=MODEL, linewidth=1.2, label="median")
+    axis.plot(places[~outside], values[~outside], ".", color=DATA, ms=4, label="observed")
+    axis.plot(places[outside], values[outside], "x", color=INK, ms=4, mew=0.8, label="outside")
+    axis.set(xticks=[], xlabel="rows, by predicted median", ylim=ruler.limits())
+    axis.set_ylabel(label(observed.name))
+    axis.legend(frameon=False, fontsize=8, ncols=4, loc="lower left", bbox_to_anchor=(0, 1))

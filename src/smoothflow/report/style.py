@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 DATA = "#3b6ea5"
 MODEL = "#e0752d"
 GUIDE = "#8b95a1"
+SOFT = "#5b6774"
 INK = "#28313b"
 
 PAGE_WIDTH = 10.0  # inches
