@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+import torch
+
+import smoothflow as sf
+from smoothflow.lattice import Phi4, measure
+from smoothflow.training.soap import Soap
+
+
+class InField(Phi4):
+    def __call__(self, field):
+        return super().__call__(field) - field.sum((-1, -2))
+
+
+def exact_on_a_ring(sites, m2, lam):
+    """log Z and ⟨φ²⟩ from the transfer matrix on a grid."""
+    grid, step = np.linspace(-3, 3, 201, retstep=True)
+    half = (m2 * grid**2 + lam * grid**4) / 2
+    transfer = step * np.exp(-((grid[:, None] - grid) ** 2) - half[:, None] - half)
+    around = np.linalg.matrix_power(transfer, sites).diagonal()
+    return np.log(around.sum()), around @ grid**2 / around.sum()
+
+
+def test_a_trained_flow_gives_the_transfer_matrix_results():
+    action, flow = Phi4((6,), m2=-4, lam=3), sf.lattice_flow((6,), seed=0)
+    sf.fit_energy(flow, action, max_steps=130, seed=0)
+    weighted = sf.importance_sample(flow, action, 8000, check=False, seed=1)
+    log_z, mean_square = exact_on_a_ring(6, -4, 3)
+    assert weighted.ess > 0.8
+    assert abs(weighted.log_z - log_z) < 4 * weighted.log_z_error
+    for draws in (weighted, sf.metropolis(flow, action, 2000, check=False, seed=2)):
+        found = measure(draws)
+        assert abs(found.mean_square.value - mean_square) < 4 * found.mean_square.error < 0.02
+        assert abs(found.magnetisation.value) < 4 * found.magnetisation.error
+
+
+@pytest.mark.parametrize(
+    ("kind", "asked", "is_even"), [(Phi4, None, True), (Phi4, False, False), (InField, None, False)]
+)
+def test_the_energy_decides_the_symmetry_unless_the_user_did(kind, asked, is_even, tmp_path):
+    flow, blank = (sf.lattice_flow((2, 3), symmetric=asked) for _ in range(2))
+    sf.fit_energy(flow, kind((2, 3), m2=-4, lam=3), max_steps=3, seed=0)
+    sf.save(flow, tmp_path / "flow")
+    fields = flow.sample(5)
+    for each in (flow, sf.load(tmp_path / "flow"), sf.load(tmp_path / "flow", into=blank)):
+        assert torch.equal(each.log_prob(fields), each.log_prob(-fields)) == is_even
+
+
+def test_a_trained_flow_keeps_its_form():
+    flow = sf.lattice_flow((2, 3))
+    sf.fit_energy(flow, InField((2, 3), m2=-4, lam=3), max_steps=3, seed=0)
+    fields = flow.sample(5)
+    before = flow.log_prob(fields)
+    sf.fit_energy(flow, Phi4((2, 3), m2=-4, lam=3), max_steps=0)
+    assert torch.equal(flow.log_prob(fields), before)
+
+
+def test_the_zero_mode_layer_trains_first_and_opens_two_peaks():
+    flow = sf.lattice_flow((6, 6), design="coupling", layers=1, zero_mode=True, seed=0)
+    sf.fit_energy(flow, Phi4((6, 6), m2=-4, lam=3), max_steps=90, seed=0)
+    assert not flow.layers[1].head.weight.any()
+    means = flow.sample(4000).mean((1, 2))
+    assert 0.45 < (means > 0.3).float().mean() < 0.55
+    assert 0.45 < (means < -0.3).float().mean() < 0.55
+
+
+def test_soap_solves_a_badly_conditioned_regression_that_adam_does_not():
+    inputs = torch.randn(200, 8) * torch.logspace(0, -1.5, 8) @ torch.randn(8, 8).svd().U
+    outputs = inputs @ torch.randn(8, 4)
+
+    def final_loss(make):
+        weight = torch.nn.Parameter(torch.zeros(8, 4))
+        optimizer = make([weight])
+        for step in range(100):
+            optimizer.zero_grad()
+            (loss := (inputs @ weight - outputs).square().mean()).backward()
+            optimizer.param_groups[0]["lr"] = 0.1 * (1 - step / 100)
+            optimizer.step()
+        return loss.item()
+
+    adam = final_loss(lambda weights: torch.optim.Adam(weights, betas=(0.9, 0.95)))
+    assert final_loss(lambda weights: Soap(weights, learning_rate=0.1)) < adam / 5
