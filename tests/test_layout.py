@@ -46,7 +46,8 @@ def test_imports_point_down():
     for path in ROOT.rglob("*.py"):
         own = ORDER.index(path.relative_to(ROOT).parts[0].removesuffix(".py"))
         for name in imported_names(path):
-            package, part, *_ = [*name.split("."), ""]
+            # The package's own names resolve to any level, so only the top may use them.
+            package, part, *_ = [*name.split("."), "cli"]
             if package == "smoothflow" and part != "__version__" and ORDER.index(part) < own:
                 upward.append(f"{path.relative_to(ROOT)} imports {name}")
     assert upward == []

@@ -154,7 +154,7 @@ class Ring(_Blurred):
 
 
 class Shell(Target):
-    """A thin sphere: the direction is uniform, and log ‖x‖ is normal with mean 0 and s.d. `width`."""
+    """A thin sphere: a uniform direction, and log ‖x‖ normal with mean 0 and s.d. `width`."""
 
     def __init__(self, features: int, *, width: float = 0.02) -> None:
         self.features = require_count("features", features)

@@ -61,8 +61,10 @@ def test_it_writes_a_model_samples_and_a_report(run, tmp_path):
 
 def test_a_collapsed_model_gets_a_bad_verdict(run):
     sf.save(gaussian_flow([5.0]), "one.safetensors")
-    _, out, _ = run("model.py:wells --features 1 --model one.safetensors --symmetry negate -n 600")
-    assert "Do not use" in out and "symmetry 1" in out
+    _, out, errors = run(
+        "model.py:wells --features 1 --model one.safetensors --symmetry negate -n 600"
+    )
+    assert "Do not use" in out and "symmetry 1" in out and "--start=-" in errors
 
 
 @pytest.mark.parametrize(

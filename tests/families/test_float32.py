@@ -104,4 +104,6 @@ def test_nan_shows_in_its_own_element_only(family, inverse, fused):
 def test_wild_parameters_give_finite_values(family, fused):
     x, raw = torch.randn(200), 1e25 * torch.randn(200, family.n_params)
     with sf.use_kernels(fused):
-        assert all(each.isfinite().all() for each in (*family.forward(x, raw), *family.inverse(x, raw)))
+        assert all(
+            each.isfinite().all() for each in (*family.forward(x, raw), *family.inverse(x, raw))
+        )

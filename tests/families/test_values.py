@@ -8,7 +8,11 @@ from support import FAMILIES, STACKS, direction
 import smoothflow as sf
 from smoothflow.families import FAMILY_NAMES, resolve_family
 
-BACK_ENDS = [(torch.float64, False, 1e-11), (torch.float32, False, 2e-5), (torch.float32, True, 2e-5)]
+BACK_ENDS = [
+    (torch.float64, False, 1e-11),
+    (torch.float32, False, 2e-5),
+    (torch.float32, True, 2e-5),
+]
 
 
 @pytest.fixture(autouse=True)

@@ -38,7 +38,9 @@ def test_starts_as_the_base_and_keeps_the_contract(builder, mixing):
 def test_every_feature_is_coupled():
     for features in (2, 3, 5):
         flow = perturbed(sf.coupling_flow(features, layers=8, hidden=(8,)), 0.05)
-        jacobian = torch.func.jacrev(lambda x, flow=flow: flow.to_latent(x)[0])(torch.randn(features))
+        jacobian = torch.func.jacrev(lambda x, flow=flow: flow.to_latent(x)[0])(
+            torch.randn(features)
+        )
         assert (jacobian != 0).all()
 
 

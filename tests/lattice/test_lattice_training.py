@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from support import perturbed
 
 import smoothflow as sf
 from smoothflow.lattice import Phi4, measure
@@ -40,7 +41,8 @@ def test_a_trained_flow_gives_the_transfer_matrix_results():
 def test_the_energy_decides_the_symmetry_unless_the_user_did(kind, asked, is_even, tmp_path):
     flow, blank = (sf.lattice_flow((2, 3), symmetric=asked) for _ in range(2))
     sf.fit_energy(flow, kind((2, 3), m2=-4, lam=3), max_steps=3, seed=0)
-    sf.save(flow, tmp_path / "flow")
+    # An untrained flow is even whatever its form, and three steps may end where they began.
+    sf.save(perturbed(flow), tmp_path / "flow")
     fields = flow.sample(5)
     for each in (flow, sf.load(tmp_path / "flow"), sf.load(tmp_path / "flow", into=blank)):
         assert torch.equal(each.log_prob(fields), each.log_prob(-fields)) == is_even

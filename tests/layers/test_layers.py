@@ -28,7 +28,9 @@ LAYERS = {
         for context in (0, 2)
     },
     **{
-        f"Coupling of {family}": lambda family=family: layers.Coupling(2, family=family, hidden=(8,))
+        f"Coupling of {family}": lambda family=family: layers.Coupling(
+            2, family=family, hidden=(8,)
+        )
         for family in FAMILIES
     },
     "Autoregressive, a network each": lambda: layers.Autoregressive(3, network=small_mlp, **SMALL),
@@ -93,7 +95,9 @@ class Scale(sf.Layer):
         self.fault, self.log_scale = fault, nn.Parameter(torch.zeros(3))
 
     def forward(self, x, context=None, sign=1):
-        log_scale = sign * (self.log_scale.detach() if self.fault == "gradients" else self.log_scale)
+        log_scale = sign * (
+            self.log_scale.detach() if self.fault == "gradients" else self.log_scale
+        )
         log_det = log_scale.sum().expand(x.shape[:-1]) * (2 if self.fault == "log det" else 1)
         x = x.nan_to_num() if self.fault == "NaN" else x
         return x * log_scale.exp(), log_det

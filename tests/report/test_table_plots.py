@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from smoothflow.report import plot_column, plot_pair
+from smoothflow.report import plot_column, plot_pair, plot_predictions
 from smoothflow.report.style import panels
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -11,6 +11,7 @@ NORMAL = np.random.default_rng(0).normal(size=400)
 COLUMNS = {
     "far from zero": 1e9 + NORMAL,
     "skewed": np.exp(3 * NORMAL),
+    "far tails": np.sinh(4 * NORMAL),
     "mostly zero": np.where(NORMAL > 1.5, np.exp(NORMAL), 0),
     "constant": np.ones(400),
     "empty": np.full(400, np.nan),
@@ -30,7 +31,7 @@ def test_every_kind_of_column_is_drawn(name):
     plot_column(left, data[name], data[name].iloc[::2])
     plot_pair(right, data, name, "other")
     figure.draw_without_rendering()
-    assert left.get_xlabel() == right.get_xlabel() == name
+    assert left.get_title("left") == right.get_xlabel() == name
     assert len(right.collections[0].get_offsets()) == 400
 
 
@@ -39,7 +40,7 @@ def test_a_wild_value_is_counted_and_does_not_squeeze_the_rest():
     _, (axis,) = panels()
     plot_column(axis, data, data)
     assert axis.get_xlim()[1] < 6
-    assert axis.get_title("right") == "1 off scale"
+    assert axis.texts[0].get_text() == "1 off scale"
 
 
 def test_rounded_values_draw_no_comb():
@@ -55,4 +56,12 @@ def test_bars_show_the_data_and_dots_the_samples():
     plot_column(axis, pd.Series(list("aaab")), pd.Series(["b", "b", "a", None]))
     assert [bar.get_height() for bar in axis.patches] == [0.75, 0.25]
     assert axis.lines[0].get_ydata().tolist() == [0.25, 0.5]
-    assert axis.get_title("right") == "gaps 0%, sampled 25%"
+    assert axis.texts[0].get_text() == "gaps 0.0%, sampled 25.0%"
+
+
+def test_predictions_are_sorted_and_misses_are_crossed():
+    quantiles = pd.DataFrame([[4, 5, 6], [0, 1, 2], [2, 3, 4], [0, 2, 9]])
+    _, (axis,) = panels()
+    plot_predictions(axis, pd.Series([5.5, 7, 3, np.nan]), quantiles)
+    median, inside, outside = (line.get_xydata().tolist() for line in axis.lines)
+    assert (median, inside, outside) == ([[0, 1], [1, 3], [2, 5]], [[1, 3], [2, 5.5]], [[0, 7]])

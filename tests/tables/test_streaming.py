@@ -1,12 +1,10 @@
-import itertools
-
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
 
 from smoothflow.tables.reading import TableReader, read_table
-from smoothflow.tables.streaming import ShuffledTable
+from smoothflow.tables.streaming import ShuffledTable, Stream
 
 ROWS = 6000
 
@@ -25,13 +23,13 @@ def table(request, tmp_path, monkeypatch):
     return read_table(reader.path), shuffled
 
 
-def test_one_round_holds_every_kept_row_once(table):
+def test_each_round_holds_every_kept_row_once(table):
     whole, shuffled = table
-    batches = shuffled.endless(4500, keep=lambda values: (values["row"] % 10 > 0).to_numpy())
-    round_of_four = pd.concat(itertools.islice(batches, 4)).sort_index()
-    expected = whole.values[whole.values["row"] % 10 > 0]
-    assert round_of_four.astype(object).equals(expected.astype(object))
-    assert len(next(batches)) > 0
+    stream = Stream(shuffled, 1700, keep=lambda values: (values["row"] % 10 > 0).to_numpy())
+    expected = whole.values[whole.values["row"] % 10 > 0].astype(object)
+    for _ in range(2):
+        assert pd.concat(stream).sort_index().astype(object).equals(expected)
+    assert max(map(len, stream)) <= 1700
 
 
 def test_a_share_of_a_sorted_file_is_a_random_sample(table):
@@ -46,3 +44,11 @@ def test_a_small_sample_still_covers_ranges_categories_and_gaps(table):
     assert {0, ROWS - 1, 4321, 1234} <= set(sample.values["row"])
     assert len(sample.values) <= ROWS / 100 + 7
     assert sample.cells.equals(whole.cells.loc[sample.cells.index])
+
+
+def test_words_stay_words_in_a_share_of_digits(tmp_path):
+    (tmp_path / "t.csv").write_text("code,size\n" + "01,1.5\n" * 200 + "x,1.5\n")
+    reader = TableReader(path=tmp_path / "t.csv")
+    shuffled = ShuffledTable(reader, reader.batches(100), tmp_path, np.random.default_rng(0))
+    halves = [shuffled.share(start, start + 0.5).values for start in (0, 0.5)]
+    assert set(pd.concat(halves)["code"]) == {"01", "x"}

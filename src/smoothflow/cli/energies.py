@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from smoothflow.cli.console import notice
+
 if TYPE_CHECKING:
     import torch
 
-Device = Annotated[str, Option(metavar="NAME", help="Where to compute: cpu, cuda, cuda:1, mps.")]
+Device = Annotated[str, Option(metavar="NAME", help="Where to compute: cpu, cuda or cuda:1.")]
 
 
 def open_device(name: str) -> torch.device:
@@ -29,9 +31,10 @@ def open_device(name: str) -> torch.device:
 
 @contextlib.contextmanager
 def quiet_sampling() -> Iterator[None]:
-    """Silence the samplers' warnings, for a command that prints them in its verdict."""
+    """Silence the samplers' warnings, which a verdict repeats, and show others as plain lines."""
     from smoothflow.sampling import SamplingWarning
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", SamplingWarning)
+        warnings.showwarning = lambda message, *_, **__: notice(f"warning: {message}")
         yield

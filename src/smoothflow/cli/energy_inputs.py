@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from smoothflow.cli.tables import assignments
+from smoothflow.report.formatting import listed
 
 # The sample files have these columns too.
 _RESERVED_NAMES = ("chain", "draw", "log_weight", "weight")
@@ -99,8 +99,13 @@ def parse_bounds(
     options: Sequence[str] | None, names: Sequence[str]
 ) -> dict[int, tuple[float, float]] | None:
     """NAME=LOW:HIGH options as `fit_energy` takes them."""
-    bounds = {}
-    for name, text in assignments("--bound", options, names).items():
+    bounds: dict[int, tuple[float, float]] = {}
+    for option in options or ():
+        name, _, text = (part.strip() for part in option.rpartition("="))
+        if name not in names or names.index(name) in bounds:
+            raise ValueError(
+                f"--bound takes NAME=LOW:HIGH, once for any of {listed(names, 12)}, not {option!r}"
+            )
         try:
             first, last = text.split(":")
             low, high = float(first.strip() or -math.inf), float(last.strip() or math.inf)

@@ -35,11 +35,12 @@ def report_on(
     table: TableFile,
     path: Path,
     *,
+    rows_in_file: int = 0,
     validation: TableFile | None = None,
     seed: int | None = None,
     footer: str = "",
 ) -> None:
-    """Check a model, write the page and print its verdict."""
+    """Check a model, write the page and print its verdict. `table` may be a sample of its file."""
     from smoothflow.report.table_report import table_page
 
     with in_command_terms(table, validation):
@@ -49,6 +50,7 @@ def report_on(
             validation=None if validation is None else validation.values,
             title=Path(table.name).name,
             footer=footer,
+            sampled_from=rows_in_file,
             seed=seed or 0,
         )
     page.write(path)

@@ -1,4 +1,4 @@
-"""score, sample, predict and impute for a table model, in batches so that any length fits."""
+"""The commands that use a table model, in batches so that a table of any length fits."""
 
 import itertools
 from collections import Counter
@@ -48,7 +48,7 @@ def score_table(
         out.keep_accuracy(scores)
         # These columns mix the types of all the others, which no file format holds.
         mixed = scores.columns.intersection(["blamed_value", "expected_value"])
-        return scores.assign(**{n: as_text(scores[n], out.decimal) for n in mixed})
+        return _brief(scores).assign(**{n: as_text(scores[n], out.decimal) for n in mixed})
 
     def all_scored(*, blame: bool) -> Iterator[tuple[TableFile, pd.DataFrame]]:
         for batch in batches_of(reader):
@@ -105,7 +105,7 @@ def sample_table(
             with in_command_terms():
                 drawn = model.sample(min(size, count - done), where=fixed, random_state=next(seeds))
             out.keep_accuracy(drawn)
-            yield drawn
+            yield _with_integers(model, drawn)
 
     def for_each_row(given: Path, count: int) -> Iterator[pd.DataFrame]:
         for batch, rows in _repeated(table_reader(given, reading, model=model), count):
@@ -117,7 +117,8 @@ def sample_table(
             with in_command_terms(batch):
                 drawn = model.sample(1, where=fixed, given=conditions, random_state=next(seeds))
             out.keep_accuracy(drawn)
-            yield out.beside(batch, drawn.drop(columns=conditions.columns), rows=rows)
+            added = _with_integers(model, drawn.drop(columns=conditions.columns))
+            yield out.beside(batch, added, rows=rows)
 
     out.write(free(count or 10) if given is None else for_each_row(given, count or 1))
 
@@ -139,9 +140,9 @@ def predict_table(
 
     def predicted(batch: TableFile) -> pd.DataFrame:
         with in_command_terms(batch):
-            answer = model.predict(batch.values, target, levels=levels)
+            answer = model.predict_column(batch.values, target, levels=levels)
         out.keep_accuracy(answer)
-        return out.beside(batch, answer.add_prefix(f"{target}_"))
+        return out.beside(batch, _brief(answer).add_prefix(f"{target}_"))
 
     out.write(map(predicted, batches_of(table_reader(table, reading, model=model))))
 
@@ -184,6 +185,42 @@ def impute_table(
     out.write(imputed())
     filled = [f"{count // copies:,} in {name}" for name, count in (+counts).items()]
     notice(f"Filled {', '.join(filled)}." if filled else "There were no gaps to fill.")
+
+
+def rows_to_check(
+    model: FlowDensity, table: Path, reading: Reading, *, seed: int
+) -> tuple[TableFile, int]:
+    """The table and its length. A long one gives a sample, rich in rows that are new to `model`."""
+    reader = table_reader(table, reading, model=model)
+    batches = batches_of(reader, cells=tables.CELLS_IN_MEMORY)
+    start = list(itertools.islice(batches, 2))
+    if len(start) == 1:
+        return start[0], len(start[0].values)
+    random, count = np.random.default_rng(seed), 0
+    most = max(tables.BATCH_CELLS // (2 * start[0].cells.shape[1]), 1)
+    cells = lots = None
+    for batch in itertools.chain(start, batches):
+        with in_command_terms(batch):
+            trained = model.was_trained_on(batch.values)
+        drawn = pd.DataFrame({"trained": trained, "lot": random.random(len(trained))})
+        lots = pd.concat([lots, drawn.set_axis(batch.cells.index)])
+        lots = lots.sort_values("lot").groupby("trained").head(most)
+        cells = pd.concat([cells, batch.cells]).loc[lots.index.sort_values()]
+        count += len(trained)
+    return reader.table_of(cells), count
+
+
+def _brief(answer: pd.DataFrame) -> pd.DataFrame:
+    """Scores and probabilities with the seven digits that the networks compute."""
+    rough = answer.filter(regex="^(log_density|percentile|surprise|cdf|p_.*)$")
+    return answer.astype(dict.fromkeys(rough.columns, np.float32))
+
+
+def _with_integers(model: FlowDensity, drawn: pd.DataFrame) -> pd.DataFrame:
+    """Samples whose integer columns are written as such, although they may have gaps."""
+    counts = drawn.loc[:, model.types_["kind"][drawn.columns] == "integer"].select_dtypes(float)
+    whole = (counts.fillna(0) % 1 == 0).all() & (counts.abs().max() < 2**53)
+    return drawn.astype(dict.fromkeys(counts.columns[whole], "Int64"))
 
 
 def _marks(was_filled: pd.DataFrame) -> np.ndarray:

@@ -6,6 +6,7 @@ import contextlib
 import difflib
 import math
 import re
+import warnings
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from smoothflow.tables.reading import TableFile, TableReader
 
 BATCH_CELLS = 2_000_000
+CELLS_IN_MEMORY = 5_000_000
+"""A larger table is fitted from disk, and its report is made from a sample."""
 
 _FLAGS = {
     "columns": "--columns",
@@ -38,7 +41,10 @@ _FLAGS = {
     "validation_fraction": "--validation-fraction",
     "where": "--where",
 }
-_KEYWORD = re.compile(rf"(?<![\w'-])({'|'.join(_FLAGS)})=(?![\w'\"{{\[])")
+_KEYWORD = re.compile(
+    rf"(?<![\w'-])({'|'.join(_FLAGS)})=(?![\w'\"{{\[])"
+    r"|^(max_seconds|max_steps|sample_weight|validation_fraction)\b"
+)
 
 
 def load_model(path: Path) -> object:
@@ -137,22 +143,28 @@ def assignments(flag: str, values: Sequence[str] | None, known: Collection[str])
 @contextlib.contextmanager
 def in_command_terms(*tables: TableFile | None, fitting: bool = False) -> Iterator[None]:
     """Reword the estimators' errors with the file's rows and the command line's options."""
-    from smoothflow.tables.errors import CellError
+    from smoothflow.tables.errors import CellError, TableNotice
 
+    opened = [table for table in tables if table is not None]
     try:
-        yield
+        # The commands print a fit's notices themselves.
+        with warnings.catch_warnings(action="ignore", category=TableNotice):
+            yield
     except CellError as error:
-        for table in tables:
-            if table is not None and _holds(table, error):
+        for table in opened:
+            if _holds(table, error):
                 raise ValueError(_cell_message(table, error, fitting)) from error
         raise
     except ValueError as error:
-        raise ValueError(with_flags(str(error))) from error
+        message = with_flags(str(error))
+        if len(opened) == 1 and message.startswith("The table "):
+            message = opened[0].name + message.removeprefix("The table")
+        raise ValueError(message) from error
 
 
 def with_flags(text: str) -> str:
     """A message with options in place of the Python keywords that it mentions."""
-    return _KEYWORD.sub(lambda match: _FLAGS[match[1]], text)
+    return _KEYWORD.sub(lambda match: _FLAGS[match[1] or match[2]], text)
 
 
 def _holds(table: TableFile, error: CellError) -> bool:
@@ -171,6 +183,8 @@ def _cell_message(table: TableFile, error: CellError, fitting: bool) -> str:
     # The model saw the cell with its decimal mark already translated.
     problem = error.problem.replace(repr(error.cell[:60]), repr(cell[:60]))
     advice = with_flags(error.remedy)
+    if "mostly numbers" in problem and not any(re.search("[0-9]", str(c)) for c in cells[:1000]):
+        return f"{table.name}: {problem.replace('is mostly', 'must hold', 1)}."
     if "mostly numbers" in problem:
         advice = remedy(cell, table.spelling, first_row=error.row == cells.index[0])
     if fitting:

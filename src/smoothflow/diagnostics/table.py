@@ -36,6 +36,8 @@ class TableChecks:
     not_finite: int
     transforms: pd.DataFrame
     calibration: dict[str, Calibration]
+    predictions: pd.DataFrame | None
+    """For the held-out rows, if the model is of one column given others."""
     classifier: TwoSampleTest | None
     copying: CopyingCheck | None
     least_likely: pd.DataFrame
@@ -96,6 +98,7 @@ def check_table(
     transforms = model.calibration(held_out, random_state=seed).dropna(axis=1, how="all")
     strangest = np.argsort(scores["log_density"].fillna(-np.inf).to_numpy())[:_ROWS_BLAMED]
     plotted = some(data, _MOST_ROWS_PLOTTED)
+    predicts = len(model.columns_) == 1 and model.given_
     return TableChecks(
         rows=len(data),
         training_rows=len(training),
@@ -109,6 +112,7 @@ def check_table(
         not_finite=int((~np.isfinite(scores["log_density"])).sum()),
         transforms=transforms,
         calibration={name: check_calibration(column) for name, column in transforms.items()},
+        predictions=model.predict_column(held_out) if predicts else None,
         classifier=classifier,
         copying=copying,
         least_likely=model.score_table(table.iloc[strangest], blame=True),

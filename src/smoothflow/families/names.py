@@ -34,5 +34,5 @@ def resolve_family(family: Family | str | None = None, *, depth: int = 8) -> Fam
     if name == "spline+":
         return Chain(SinhConjugation(depth=1), Spline())
     raise ValueError(
-        f"unknown family {family!r}: pass an instance of Family, or one of {', '.join(FAMILY_NAMES)}"
+        f"unknown family {family!r}: pass a Family, or one of {', '.join(FAMILY_NAMES)}"
     )

@@ -1,4 +1,4 @@
-"""The scripts of a layer that feeds a perceptron's outputs to a family, and of its backward pass."""
+"""The scripts of a layer that feeds a perceptron's outputs to a family, forward and backward."""
 
 from array import array
 from collections.abc import Callable

@@ -1,12 +1,13 @@
 """Plots of a fit's progress and of the checks on it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from smoothflow.diagnostics.calibration import Calibration
 from smoothflow.diagnostics.copying import CopyingCheck
 from smoothflow.diagnostics.two_sample import TwoSampleTest
 from smoothflow.report.style import DATA, GUIDE, MODEL, label
@@ -55,8 +56,23 @@ def plot_calibration(
     axis.axhline(0, color=GUIDE, linewidth=0.8)
     axis.set(xlabel="claimed probability", ylabel="observed − claimed", ylim=(-reach, reach))
     axis.xaxis.set_major_formatter(PercentFormatter(1))
-    axis.yaxis.set_major_formatter(PercentFormatter(1))
-    axis.legend(named.values(), named.keys(), frameon=False, fontsize=8, loc="upper left")
+    axis.yaxis.set_major_formatter(PercentFormatter(1, decimals=0 if reach > 0.08 else 1))
+    above = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": 3, "borderaxespad": 0}
+    axis.legend(named.values(), named.keys(), frameon=False, fontsize=8, **above)
+
+
+def plot_coverage(axis: Axes, columns: Mapping[str, Calibration]) -> None:
+    """Draw the share of each column's values inside their 90% intervals."""
+    shares, rows = np.array([(check.coverage_90, check.rows) for check in columns.values()]).T
+    places, noise = -np.arange(len(columns)), 1.96 * np.sqrt(0.09 / rows)
+    axis.barh(places, 2 * noise, 1, 0.9 - noise, color=GUIDE, alpha=0.22, linewidth=0)
+    axis.axvline(0.9, color=GUIDE, linewidth=0.8)
+    axis.plot(shares, places, "o", color=DATA, markersize=5, clip_on=False)
+    reach = 1.15 * max(np.abs(shares - 0.9).max(), noise.max())
+    axis.set_yticks(places, [label(name, limit=22) for name in columns])
+    axis.set(xlim=(0.9 - reach, min(0.9 + reach, 1)), xlabel="values inside their 90% interval")
+    axis.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+    axis.xaxis.set_major_formatter(PercentFormatter(1, decimals=0 if reach > 0.03 else 1))
 
 
 def plot_classifier(axis: Axes, test: TwoSampleTest) -> None:

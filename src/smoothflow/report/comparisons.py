@@ -23,6 +23,8 @@ class _Ruler:
     low: float
     high: float
     logarithmic: bool = False
+    linear_width: float = 0.0
+    """If set, the scale is even within about this distance of zero, and logarithmic beyond."""
     is_time: bool = False
     categories: tuple[object, ...] = ()
     has_others: bool = False
@@ -48,7 +50,20 @@ class _Ruler:
             return cls(max(smallest, low / reach), min(most, high * reach), logarithmic=True)
         # A wild value must not squeeze the rest into one bar.
         reach = 0.3 * (high - low) if high > low else np.inf
-        return cls(max(least, low - reach), min(most, high + reach), is_time=is_time)
+        bulk = np.quantile(np.abs(values), 0.75)
+        has_far_tail = 0 < 12 * bulk < high - low and len(np.unique(values)) > len(values) / 4
+        return cls(
+            max(least, low - reach),
+            min(most, high + reach),
+            linear_width=bulk / 3 if has_far_tail else 0.0,
+            is_time=is_time,
+        )
+
+    def evened(self, positions: np.ndarray) -> np.ndarray:
+        """Positions in units that are equally long on the page."""
+        if self.linear_width:
+            return np.arcsinh(positions / self.linear_width)
+        return np.log(positions) if self.logarithmic else positions
 
     def positions(self, column: pd.Series) -> np.ndarray:
         if self.categories:
@@ -77,12 +92,21 @@ class _Ruler:
             axis.set_major_locator(ticker.LogLocator(numticks=5))
             axis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
             axis.set_minor_locator(ticker.NullLocator())
+        elif self.linear_width:
+            scale = axes.set_xscale if horizontal else axes.set_yscale
+            scale("asinh", linear_width=self.linear_width)
+            powers = 10 ** (np.ceil(np.log10(2 * self.linear_width)) + np.arange(12))
+            axis.set_major_locator(ticker.FixedLocator(np.sort([0, *powers, *-powers]).tolist()))
+            axis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
+            axis.set_minor_locator(ticker.NullLocator())
         else:
             axis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
 
     def limits(self) -> tuple[float, float]:
         if self.logarithmic:
             return self.low / 1.2, self.high * 1.2
+        if self.linear_width:
+            return self.low - 0.3 * self.linear_width, self.high + 0.3 * self.linear_width
         margin = 0 if self.categories else 0.06 * (self.high - self.low) or 0.5
         return self.low - margin, self.high + margin
 
@@ -111,12 +135,20 @@ def plot_column(
         axis.set_ylim(bottom=heights[heights > 0].min() / 2)
         axis.yaxis.set_minor_locator(ticker.NullLocator())
         remarks.append("log heights")
+    if ruler.logarithmic or ruler.linear_width:
+        remarks.append("log scale")
     gaps = data.isna().mean(), samples.isna().mean()
     if max(gaps) >= 0.005:
         remarks.append(f"gaps {gaps[0]:.1%}, sampled {gaps[1]:.1%}")
     if beyond := int(((real < ruler.low) | (real > ruler.high)).sum()):
         remarks.append(f"{beyond} off scale")
-    axis.set_title(label("" if data.name is None else data.name, limit=28), loc="left", fontsize=9.5, color=INK, pad=12)
+    axis.set_title(
+        label("" if data.name is None else data.name, limit=28),
+        loc="left",
+        fontsize=9.5,
+        color=INK,
+        pad=12,
+    )
     axis.text(0, 1.02, "; ".join(remarks), transform=axis.transAxes, fontsize=7, color=SOFT)
     axis.set_yticks([])
     axis.spines["left"].set_visible(False)
@@ -135,7 +167,7 @@ def _draw_bars(axis: Axes, places: np.ndarray, real: np.ndarray, drawn: np.ndarr
 def _draw_histogram(
     axis: Axes, edges: np.ndarray, real: np.ndarray, drawn: np.ndarray, ruler: _Ruler
 ) -> np.ndarray:
-    widths = np.diff(np.log(edges) if ruler.logarithmic else edges)
+    widths = np.diff(ruler.evened(edges))
     heights, sampled = (np.histogram(v, edges)[0] / len(v) / widths for v in (real, drawn))
     axis.stairs(heights, edges, fill=True, color=DATA, alpha=0.45, label="data")
     axis.stairs(sampled, edges, color=MODEL, linewidth=1.4, label="samples")
@@ -152,6 +184,9 @@ def _edges(ruler: _Ruler, distinct: np.ndarray, rows: int) -> np.ndarray:
             nearest = between[np.abs(np.log(edges[1:-1, None] / between)).argmin(axis=1)]
             edges = np.unique([ruler.low / 1.05, *nearest, ruler.high * 1.05])
         return edges
+    if ruler.linear_width:
+        ends = ruler.evened(np.array([ruler.low, ruler.high]))
+        return ruler.linear_width * np.sinh(np.linspace(ends[0], ends[1], count + 1))
     if len(distinct) < 2:
         return np.linspace(*ruler.limits(), count + 1)
     step = np.median(np.diff(distinct))
@@ -209,7 +244,9 @@ def plot_predictions(axis: Axes, observed: pd.Series, quantiles: pd.DataFrame) -
     values, low, middle, high = (each[order] for each in (values, low, middle, high))
     places, outside = np.arange(len(order)), (values < low) | (values > high)
     ruler.mark(axis, axis.yaxis)
-    axis.fill_between(places, low, high, step="mid", color=MODEL, alpha=0.25, lw=0, label="interval")
+    axis.fill_between(
+        places, low, high, step="mid", color=MODEL, alpha=0.25, lw=0, label="interval"
+    )
     axis.plot(places, middle, color=MODEL, linewidth=1.2, label="median")
     axis.plot(places[~outside], values[~outside], ".", color=DATA, ms=4, label="observed")
     axis.plot(places[outside], values[outside], "x", color=INK, ms=4, mew=0.8, label="outside")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+import re
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
@@ -25,12 +26,13 @@ def format_cell(value: object) -> str:
 
 
 def numeric_columns(rows: Iterable[Sequence[object]]) -> set[int]:
-    """The columns that hold a number, to be aligned on the right."""
+    """The columns that hold a number or a percentage, to be aligned on the right."""
     return {
         column
         for row in rows
         for column, value in enumerate(row)
-        if isinstance(value, numbers.Real) and not isinstance(value, bool)
+        if (isinstance(value, numbers.Real) and not isinstance(value, bool))
+        or (isinstance(value, str) and re.fullmatch(r"<?[0-9.]+%", value))
     }
 
 

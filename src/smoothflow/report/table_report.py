@@ -2,20 +2,23 @@
 
 import os
 
+import numpy as np
 import pandas as pd
 
 from smoothflow.diagnostics.pairs import compare_pairs
 from smoothflow.diagnostics.table import TableChecks, check_table
 from smoothflow.report import checks as plots
 from smoothflow.report import table_verdict as judge
-from smoothflow.report.comparisons import plot_column, plot_pair
+from smoothflow.report.comparisons import plot_column, plot_pair, plot_predictions
 from smoothflow.report.formatting import as_written, column_rows, listed
 from smoothflow.report.page import Finding, Page, Picture, Section, Table, Tile, Verdict
-from smoothflow.report.style import DATA, MODEL, PAGE_WIDTH, panels
+from smoothflow.report.profile import codes_section, profile_section
+from smoothflow.report.radial_section import radial_section
+from smoothflow.report.style import DATA, MODEL, panels
 from smoothflow.tables import FlowDensity, FlowRegressor
 
 _MOST_COLUMNS_PLOTTED = 48
-_MOST_COLUMNS_CALIBRATED = 8
+_MOST_COLUMNS_CALIBRATED = 16
 _PAIRS_PLOTTED = 8
 
 
@@ -47,25 +50,31 @@ def table_page(
     validation: pd.DataFrame | None = None,
     title: str,
     footer: str = "",
+    sampled_from: int = 0,
     seed: int = 0,
 ) -> Page:
-    """The page that `write_report` writes."""
+    """The page that `write_report` writes; `table` may be `sampled_from` this many rows."""
     checks = check_table(model, table, validation=validation, seed=seed)
     sections = [
+        _predictions(model, checks),
         _columns(model, checks),
         _pairs(model, checks),
+        _least_likely(checks),
         _calibration(checks),
         _realism(checks),
-        _least_likely(checks),
+        *_inside(model, checks, seed),
         _training(model),
     ]
     modelled = f"{len(model.columns_)} columns" if len(model.columns_) > 1 else model.columns_[0]
     given = f" given {listed(model.given_, 6)}" if model.given_ else ""
     held = checks.rows - checks.training_rows
+    rows = f"this table's {max(checks.rows, sampled_from):,} rows"
+    if sampled_from > checks.rows:
+        rows = f"the {checks.rows:,} rows that were sampled from {rows}"
     return Page(
         title,
         [section for section in sections if section.blocks],
-        subtitle=f"A model of {modelled}{given}. Of this table's {checks.rows:,} rows, "
+        subtitle=f"A model of {modelled}{given}. Of {rows}, "
         f"{checks.training_rows:,} were used in training and {held:,} were not.",
         verdict=judge.overall(_findings(model, checks), rows=len(checks.held_out)),
         tiles=_tiles(model, checks),
@@ -96,23 +105,36 @@ def _findings(model: FlowDensity, checks: TableChecks) -> list[Finding]:
     if drop > max(0.5, 4 * (at_fit["standard_error"] ** 2 + checks.standard_error**2) ** 0.5):
         text = f"These rows score {drop:.2f} nats lower than the rows held out during the fit."
         findings.append(Finding("warning", text + " They may come from another source."))
+    if any(finding.level in ("warning", "bad") for finding in findings) and _was_improving(model):
+        text = (
+            "It was still improving when training stopped, so a larger --max-seconds should help."
+        )
+        findings.append(Finding("note", text))
     if left_out := list(model.types_.index[model.types_["role"] == "left out"]):
         findings.append(Finding("note", f"Left out of the model: {listed(left_out)}."))
     return findings
 
 
-def _tiles(model: FlowDensity, checks: TableChecks) -> list[Tile]:
-    def signed(text: str) -> str:
-        return text.replace("-", "−")
+def _was_improving(model: FlowDensity) -> bool:
+    """Whether the last quarter of training still gained on the held-out rows."""
+    losses = model.history_["validation_loss"].to_numpy()
+    return len(losses) > 1 and losses[: 3 * len(losses) // 4].min() - losses.min() > 0.02
 
+
+def _signed(nats: float, sign: str = "-") -> str:
+    return f"{nats:{sign}.2f}".replace("-", "−")
+
+
+def _tiles(model: FlowDensity, checks: TableChecks) -> list[Tile]:
     at_fit = model.held_out_
     tiles = [
         Tile(
             "Log-likelihood per row",
-            signed(f"{checks.log_likelihood:.2f} ± {checks.standard_error:.2f}"),
-            f"nats, on {'training' if checks.on_training_rows else 'held-out'} rows",
+            _signed(checks.log_likelihood),
+            f"± {checks.standard_error:.2f} nats, "
+            + ("in training" if checks.on_training_rows else "held out"),
         ),
-        Tile("Gain over the baseline", signed(f"{at_fit['gain']:+.2f}"), "nats per held-out row"),
+        Tile("Gain over the baseline", _signed(at_fit["gain"], "+"), "nats per held-out row"),
     ]
     if checks.calibration:
         coverage = judge.mean_coverage(checks.calibration)
@@ -121,7 +143,7 @@ def _tiles(model: FlowDensity, checks: TableChecks) -> list[Tile]:
         tiles.append(Tile("Classifier AUC", f"{checks.classifier.auc:.2f}", "0.50 is ideal"))
     if checks.copying is not None:
         closer = f"{checks.copying.closer:.0%}"
-        tiles.append(Tile("Closer to training rows", closer, "above 50% hints at copying"))
+        tiles.append(Tile("Closer to training rows", closer, "over 50%: copying"))
     return tiles
 
 
@@ -129,12 +151,33 @@ def _varying(checks: TableChecks, names: list[str]) -> list[str]:
     return [name for name in names if checks.data[name].nunique(dropna=False) > 1]
 
 
+def _predictions(model: FlowDensity, checks: TableChecks) -> Section:
+    """For a model of one column given others, how its predictions meet the held-out values."""
+    if checks.predictions is None:
+        return Section("Predictions", [])
+    (target,), predicted = model.columns_, checks.predictions
+    known = checks.held_out[target].notna().to_numpy()
+    observed, predicted = checks.held_out[target][known], predicted[known]
+    if "label" in predicted:
+        right = np.mean(predicted["label"].to_numpy(object) == observed.to_numpy(object))
+        text = (
+            f"The likeliest {target} is the observed one in {right:.1%} of {len(observed):,} rows. "
+            f"Always naming the commonest would be right in "
+            f"{observed.value_counts(normalize=True).max():.1%}."
+        )
+        return Section("Predictions", [text])
+    figure, (axis,) = panels(height=3.0)
+    plot_predictions(axis, observed, predicted[["q0.05", "q0.5", "q0.95"]])
+    caption = f"The 90% interval of {target} for each of up to 400 rows, and the observed value."
+    return Section("Predictions", [Picture(figure, caption)])
+
+
 def _columns(model: FlowDensity, checks: TableChecks) -> Section:
     blocks: list[str | Table | Picture] = []
     varying = _varying(checks, [name for name in checks.data if name in model.columns_])
     if names := varying[:_MOST_COLUMNS_PLOTTED]:
         columns = 3 if len(names) in (3, 5, 6, 9) else 4
-        figure, axes = panels(len(names), columns=columns, height=1.75 if len(names) > 2 else 2.6)
+        figure, axes = panels(len(names), columns=columns, height=1.9 if len(names) > 2 else 2.6)
         for axis, name in zip(axes, names, strict=True):
             categorical = name in checks.categorical or None
             plot_column(axis, checks.data[name], checks.samples[name], categorical=categorical)
@@ -143,8 +186,23 @@ def _columns(model: FlowDensity, checks: TableChecks) -> Section:
             caption += f" These are the first {len(names)} of {len(varying)} columns."
         blocks.append(Picture(figure, caption))
     caption = "How each column was modelled. To override a kind, fit with --type COLUMN=KIND."
-    blocks.append(Table(*column_rows(model.types_), caption=caption))
+    header, rows = column_rows(model.types_)
+    for row, name in zip(rows, model.types_.index, strict=True):
+        shown = name in checks.data and name not in checks.categorical
+        row += [_summary(frame[name]) if shown else "" for frame in (checks.data, checks.samples)]
+    blocks.append(Table([*header, "data: 5%, median, 95%", "samples"], rows, caption=caption))
     return Section("Columns", blocks)
+
+
+def _summary(column: pd.Series) -> str:
+    if column.dtype.kind not in "iuf" or column.nunique() < 2:
+        return ""
+    points = column.astype(float).quantile([0.05, 0.5, 0.95], interpolation="nearest").to_numpy()
+    # Enough digits to tell the three apart, also for values such as 1e9 + noise.
+    ratio = np.abs(points).max() / np.ptp(points) if np.ptp(points) else 10
+    digits = 3 + int(np.log10(max(ratio, 1)))
+    texts = [f"{float(f'{point:.{digits}g}'):.12g}" for point in points]
+    return " · ".join(texts).replace("-", "−")
 
 
 def _pairs(model: FlowDensity, checks: TableChecks) -> Section:
@@ -157,6 +215,7 @@ def _pairs(model: FlowDensity, checks: TableChecks) -> Section:
         return Section("Pairs of columns", [])
     # A few columns that mirror each other must not fill the picture, and numbers show more.
     uses = dict.fromkeys(names, 0) | dict.fromkeys(checks.categorical, 1)
+    uses |= dict.fromkeys(model.types_.index[model.types_["kind"] == "determined"], 4)
     chosen: list[tuple[str, str]] = []
     worst = tuple(pairs.loc[pairs["mismatch"].idxmax(), ["first", "second"]])
     others = {(a, b): d for a, b, d, _ in pairs.itertuples(index=False) if (a, b) != worst}
@@ -190,26 +249,33 @@ def _calibration(checks: TableChecks) -> Section:
     if not checks.calibration:
         return Section("Calibration", [])
     off = judge.miscalibrated(checks.calibration)
-    figure, (axis,) = panels(height=2.8, width=0.7 * PAGE_WIDTH)
-    plots.plot_calibration(axis, checks.transforms, highlight=off[:4])
-    worst = sorted(checks.calibration.items(), key=lambda item: item[1].p_value)
-    rows = [
-        [name, c.rows, f"{c.coverage_50:.0%}", f"{c.coverage_90:.0%}", f"{c.largest_error:.1%}"]
-        for name, c in worst[:_MOST_COLUMNS_CALIBRATED]
-    ]
-    header = ["column", "values", "inside 50% interval", "inside 90% interval", "largest error"]
-    table = Table(
-        header,
-        rows,
-        caption=f"The {len(rows)} least calibrated columns." if len(rows) < len(worst) else "",
-        marked={(place, 4) for place, row in enumerate(rows) if row[0] in off},
-    )
+    worst = sorted(checks.calibration, key=lambda name: checks.calibration[name].p_value)
+    kept = worst[:_MOST_COLUMNS_CALIBRATED]
+    figure, (levels, coverage) = panels(2, height=3.2)
+    plots.plot_calibration(levels, checks.transforms, highlight=off[:4])
+    plots.plot_coverage(coverage, {n: c for n, c in checks.calibration.items() if n in kept})
     text = (
         "For each held-out cell, the model states a distribution given the columns before it. "
         "If it is calibrated, a tenth of the cells fall below their 10% quantile, and so on."
     )
-    caption = "One line per column. A calibrated column stays mostly inside the grey band."
-    return Section("Calibration", [text, Picture(figure, caption), table])
+    caption = "One line and one dot per column. A calibrated column stays mostly in the grey."
+    if len(kept) < len(worst):
+        caption += f" The dots are the {len(kept)} least calibrated of {len(worst)} columns."
+    return Section("Calibration", [text, Picture(figure, caption)])
+
+
+def _inside(model: FlowDensity, checks: TableChecks, seed: int) -> list[Section]:
+    """Where the remaining loss lies and, for a radial flow, what its layers do."""
+    if model.flow_ is None:
+        return [codes_section(checks.transforms, seed=seed)]
+    rows, context = model.flow_inputs(checks.held_out)
+    # The flow sees each column on a scale of its own; a conditional one is drawn for one row.
+    names = [f"{name} (scaled)" for name in model.columns_]
+    shown, first = (rows, None) if context is None else (None, context[0])
+    return [
+        profile_section(model.flow_, rows, context, seed=seed),
+        radial_section(model.flow_, shown, context=first, names=names),
+    ]
 
 
 def _realism(checks: TableChecks) -> Section:
@@ -240,7 +306,7 @@ def _least_likely(checks: TableChecks) -> Section:
     header = ["row", "log density", "strangest cell", "holds", "expected", *map(str, cells.columns)]
     blamed = as_written(scores[["blamed_column", "blamed_value", "expected_value"]])
     rows = [
-        [str(row), round(density, 1), name, value or "a gap", expected or "a gap", *own]
+        [str(row), density, name, value or "a gap", expected or "a gap", *own]
         for row, density, (name, value, expected), own in zip(
             scores.index, scores["log_density"], blamed, as_written(cells), strict=True
         )
@@ -261,12 +327,13 @@ def _training(model: FlowDensity) -> Section:
     at_fit, history = model.held_out_, model.history_
     blocks: list[str | Picture] = [
         f"On the {at_fit['rows']:,} rows held out during the fit, the log-likelihood is "
-        f"{at_fit['log_likelihood']:.2f} nats per row in the table's own units, against "
-        f"{at_fit['baseline']:.2f} for the baseline, {at_fit['baseline_name']}. Those rows also "
+        f"{_signed(at_fit['log_likelihood'])} nats per row in the table's own units, against "
+        f"{_signed(at_fit['baseline'])} for the baseline, {at_fit['baseline_name']}. "
+        "Those rows also "
         f"chose when to stop. Training stopped: {model.stop_reason_}."
     ]
     if len(history):
-        figure, (axis,) = panels(height=2.8, width=0.7 * PAGE_WIDTH)
+        figure, (axis,) = panels(height=2.6)
         plots.plot_learning_curves(axis, history, baseline=at_fit["baseline"])
         caption = "Higher is better. A held-out curve that is still rising asks for more time."
         blocks.append(Picture(figure, caption))

@@ -35,7 +35,11 @@ def judge_gain(gain: float, baseline: str) -> Finding:
     if not math.isfinite(gain):
         return Finding("warning", f"The gain over {baseline} could not be measured.")
     if gain >= 0.1:
-        return Finding("good", f"It beats {baseline} by {gain:.2f} nats per held-out row.")
+        text = f"It beats {baseline} by {gain:.2f} nats per row"
+        if gain < 10:
+            times = float(f"{math.exp(gain):.2g}")
+            text += f": a typical held-out row is {times:,g} times as likely"
+        return Finding("good", text + ".")
     if gain > -0.25:
         return Finding(
             "note",
@@ -72,8 +76,8 @@ def judge_calibration(columns: Mapping[str, Calibration]) -> Finding:
         worst = columns[off[0]].largest_error
         return Finding(
             "bad" if worst > 0.25 else "warning",
-            f"Its probabilities for {listed(off)} are off by up to {100 * worst:.0f} points. "
-            f"Over all columns, 90% intervals hold {coverage:.0%} of held-out values.",
+            f"Its probabilities for {listed(off)} are off by up to {100 * worst:.0f} percentage "
+            f"points. Its 90% intervals hold {coverage:.0%} of all held-out values.",
         )
     # Cells of one row may fail together, so the rows, not the cells, set the noise.
     rows = max(check.rows for check in columns.values())

@@ -31,7 +31,7 @@ class Energy:
     """Calls `function` on float64 points, and gives one float64 value for each, on the CPU.
 
     On the CPU the function gets float64 unless it refuses that: a log likelihood of size 1e6 has
-    no useful digits after the point in float32. Other devices get the flow's dtype first.
+    no useful digits after the point in float32. On other devices it gets `dtype` first.
     """
 
     def __init__(self, function: EnergyFunction, dtype: torch.dtype, device: torch.device) -> None:

@@ -3,8 +3,8 @@
 Files are often sorted, by time or by subject, so their first rows say little about the rest.
 """
 
-import itertools
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +12,9 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import feather
 
-from smoothflow.tables.limits import MOST_CATEGORIES
+from smoothflow.tables.cells import GAP_WORDS
 from smoothflow.tables.reading import TableFile, TableReader
+from smoothflow.tables.schema.limits import MOST_CATEGORIES
 
 
 class ShuffledTable:
@@ -26,20 +27,28 @@ class ShuffledTable:
         folder: Path,
         random: np.random.Generator,
     ) -> None:
-        self.reader, self.rows = reader, 0
+        self.rows = 0
         self._files: list[Path] = []
-        self._telling: pd.DataFrame | None = None
+        telling = None
         for batch in batches:
-            telling = pd.concat([self._telling, batch.cells.loc[_telling_rows(batch.values)]])
-            self._telling = telling.loc[_telling_rows(reader.table_of(telling).values)]
-            self._types = batch.cells.dtypes
+            cells = pd.concat([telling, batch.cells.loc[_telling_rows(batch.values)]])
+            telling = cells.loc[_telling_rows(reader.table_of(cells).values)]
+            self._types, self.columns = batch.cells.dtypes, batch.cells.shape[1]
             self.rows += len(batch.cells)
             # Positions stand for the names, since one of those could be "row".
-            cells = batch.cells.set_axis([str(n) for n in range(len(self._types))], axis=1)
+            cells = batch.cells.set_axis([str(n) for n in range(self.columns)], axis=1)
             table = pa.Table.from_pandas(cells.reset_index(), preserve_index=False, nthreads=1)
             self._files.append(folder / str(len(self._files)))
             shuffled = table.take(random.permutation(len(table)))
             feather.write_feather(shuffled, self._files[-1], compression="uncompressed")
+        self._telling: pd.DataFrame = telling
+        # A column of words must stay one in a share whose own cells all look like numbers.
+        words = {
+            name: set(GAP_WORDS) & set(column)
+            for name, column in reader.table_of(self._telling).values.items()
+            if column.dtype == object
+        }
+        self.reader = replace(reader, words=words | dict(reader.words or {}))
 
     def share(self, start: float, end: float) -> TableFile:
         """The rows between two points of the shuffled table, which runs from 0 to 1."""
@@ -51,22 +60,10 @@ class ShuffledTable:
         Inferred ranges, categories and gaps then hold for the whole table.
         """
         cells = pd.concat([self._cells(0, share), self._telling])
-        chosen = np.arange(len(cells)) < len(cells) - len(self._telling)  # type: ignore[arg-type]
+        chosen = np.arange(len(cells)) < len(cells) - len(self._telling)
         chosen, cells = chosen[~cells.index.duplicated()], cells[~cells.index.duplicated()]
         chosen |= cells.index.isin(_telling_rows(self.reader.table_of(cells).values))
         return self.reader.table_of(cells[chosen].sort_index())
-
-    def endless(
-        self, cells: int, keep: Callable[[pd.DataFrame], np.ndarray]
-    ) -> Iterator[pd.DataFrame]:
-        """The rows that `keep` marks, in batches of about this many cells, round and round.
-
-        It starts at the end, so that the rows of `covering_sample` come last.
-        """
-        count = -(-self.rows * len(self._types) // cells)
-        for part in itertools.cycle(reversed(range(count))):
-            values = self.share(part / count, (part + 1) / count).values
-            yield values[keep(values)]
 
     def _cells(self, start: float, end: float) -> pd.DataFrame:
         pieces = []
@@ -80,6 +77,21 @@ class ShuffledTable:
         )
         cells = cells.set_axis(self._types.index, axis=1).astype(self._types)
         return cells.set_axis(pd.Index(joined["row"].to_numpy(), name="row"))
+
+
+@dataclass(frozen=True)
+class Stream:
+    """The rows that `keep` marks, in batches of about `rows`; it can be gone through again."""
+
+    table: ShuffledTable
+    rows: int
+    keep: Callable[[pd.DataFrame], np.ndarray]
+
+    def __iter__(self) -> Iterator[pd.DataFrame]:
+        count = -(-self.table.rows // self.rows)
+        for part in range(count):
+            values = self.table.share(part / count, (part + 1) / count).values
+            yield values[self.keep(values)]
 
 
 def _telling_rows(values: pd.DataFrame) -> pd.Index:

@@ -154,7 +154,18 @@ def energy(
     print("", *(f"{tile.name}: {tile.value}" for tile in page.tiles), "", sep="\n", flush=True)
     if page.verdict is not None:
         print_verdict(page.verdict)
+    _advise(weighted, heavy_tails)
     notice(f"Wrote the results to {folder}. Open {(folder / 'report.html').resolve().as_uri()}")
+
+
+def _advise(weighted: ImportanceSample, heavy_tails: bool) -> None:
+    """Name the options that mend what the verdict found."""
+    if weighted.coverage is not None and len(missed := weighted.coverage.missed_points):
+        points = (weighted.resample(1, seed=0)[0], missed[-1])
+        starts = [f"--start={','.join(f'{x:.9g}' for x in point.tolist())}" for point in points]
+        notice(f"To fit the missed region too, run again with: {' '.join(starts)}")
+    if weighted.warnings and weighted.tail_index > 0.5 and not heavy_tails:
+        notice("If the target has power-law tails, run again with --heavy-tails.")
 
 
 def _symmetry(module: Any, name: str) -> Any:

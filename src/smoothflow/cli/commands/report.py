@@ -31,6 +31,9 @@ def report(
     check_page_output(page, inputs=[model, table, validation])
     check_inputs(table, validation)
     fitted = table_model(load_model(model), model)
-    source = open_table(table, reading, model=fitted)
+
+    from smoothflow.cli.table_answers import rows_to_check
+
+    source, count = rows_to_check(fitted, table, reading, seed=seed or 0)
     held_out = None if validation is None else open_table(validation, reading, model=fitted)
-    report_on(fitted, source, page, validation=held_out, seed=seed)
+    report_on(fitted, source, page, rows_in_file=count, validation=held_out, seed=seed)

@@ -34,6 +34,9 @@ class Recipe:
     batch_size: int
     learning_rate: float
     weight_decay: float
+    dropout: float = 0.0
+    optimizer: object = None
+    patience: int = 12
 
 
 def choose_recipe(rows: int, columns: int, modelled: int) -> Recipe:
@@ -146,6 +149,7 @@ def fit_columns(
     recipe = choose_recipe(len(rows.values), len(schema.columns), len(schema.modelled))
     with seeded(budget.seed):
         network = _build_network(schema, rows, recipe, resolve_family(family, depth=recipe.members))
+    network.dropout = recipe.dropout
     guides = fit_guides(schema, rows.values, np.random.default_rng(budget.seed))
     model = ColumnModel(schema=schema, guides=guides, network=network.to(budget.device))
     objective = _Likelihood(model, rows, stream, held_out, recipe.batch_size, budget.seed)
@@ -156,6 +160,8 @@ def fit_columns(
             {"params": decayed, "weight_decay": recipe.weight_decay},
             {"params": [*network.biases, *network.wide_biases], "weight_decay": 0.0},
         ]
+        if recipe.optimizer:
+            return recipe.optimizer(groups, recipe.learning_rate)
         return torch.optim.AdamW(groups, lr=recipe.learning_rate, betas=(0.9, 0.99), fused=True)
 
     max_steps = budget.max_steps
@@ -164,7 +170,7 @@ def fit_columns(
     settings = Settings(
         max_seconds=budget.seconds_left(),
         max_steps=max_steps,
-        patience=12,
+        patience=recipe.patience,
         seed=budget.seed,
         progress=budget.progress,
         optimizer=make_optimizer,

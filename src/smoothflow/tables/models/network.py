@@ -55,6 +55,7 @@ class ColumnNetworks(nn.Module):
         super().__init__()
         self._arguments = {"features": features, "reach": reach, "logits": logits}
         self.reach, self.family, self.width, self.depth = reach, family, width, depth
+        self.dropout, self._keeps = 0.0, torch.zeros(0)
         self.sources = features[:, 0]
         self.sizes = [len(each) for each in logits]
         self.wide = [k for k, size in enumerate(self.sizes) if size > _MOST_SHARED_STATES]
@@ -112,6 +113,17 @@ class ColumnNetworks(nn.Module):
         x = torch.where(shape == WAVE, torch.addcmul(mark, x, frequency).sin_(), x)
         return torch.where(shape == INDICATOR, x == mark, x)
 
+    def _dropped(self, hidden: Tensor) -> Tensor:
+        """Dropout by a random stretch of one long mask, which is far cheaper than a fresh mask."""
+        if not (self.training and self.dropout):
+            return hidden
+        size = hidden.numel()
+        if len(self._keeps) < 2 * size:
+            kept = torch.rand(2 * size + 10_000) >= self.dropout
+            self._keeps = kept.to(hidden) / (1 - self.dropout)
+        start = int(torch.randint(len(self._keeps) - size, ()))
+        return hidden * self._keeps[start : start + size].view_as(hidden)
+
     def forward(self, features: Tensor, column: int | None = None) -> Heads:
         """The heads of every column, or of one column from the features that it sees."""
 
@@ -124,10 +136,10 @@ class ColumnNetworks(nn.Module):
         rows = features.shape[1]
         entry = torch.addmm(own(self.biases[0]).flatten(0, 1), first.flatten(0, 1), features)
         hidden, skip = entry.view(len(first), self.width + 2, rows).split([self.width, 2], 1)
-        hidden = functional.silu(hidden)
+        hidden = self._dropped(functional.silu(hidden))
         for layer in range(self.depth - 1):
             weight, bias = own(self.weights[layer]), own(self.biases[layer + 1])
-            hidden = hidden + functional.silu(torch.baddbmm(bias, weight, hidden))
+            hidden = hidden + self._dropped(functional.silu(torch.baddbmm(bias, weight, hidden)))
         hidden = hidden * OUT
         output = torch.baddbmm(own(self.biases[-1]), own(self.weights[-1]), hidden)
         n_params = self.family.n_params
