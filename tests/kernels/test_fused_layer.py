@@ -7,7 +7,7 @@ import torch
 from support import FAMILIES, perturbed
 
 import smoothflow as sf
-from smoothflow.layers import Autoregressive, Coupling
+from smoothflow.layers import Autoregressive, Coupling, Permutation
 
 
 def outputs_and_gradients(layer, x, context, inverse):
@@ -20,7 +20,7 @@ def outputs_and_gradients(layer, x, context, inverse):
 
 def assert_as_plain(layer, x, context=None, inverse=False):
     found = outputs_and_gradients(layer, x, context, inverse)
-    assert "FusedLayer" in found[0].grad_fn.name()
+    assert isinstance(layer, AsLayer) or "FusedRun" in found[0].grad_fn.name()
     wide = [None if each is None else each.double() for each in (x, context)]
     expected = outputs_and_gradients(copy.deepcopy(layer).double(), *wide, inverse)
     with torch.no_grad():
@@ -97,3 +97,63 @@ def test_weights_of_the_wrong_shape_are_never_read():
     layer.network.linears[1] = torch.nn.Linear(3, 8)
     with pytest.raises(RuntimeError):
         layer(torch.randn(5, 4))
+
+
+class AsLayer(sf.Layer):
+    def __init__(self, flow):
+        super().__init__()
+        self.flow = flow
+
+    def forward(self, x, context=None):
+        return self.flow.to_latent(x, context)
+
+    def inverse(self, z, context=None):
+        return self.flow.to_data(z, context)
+
+
+def mixed_run():
+    layers = [
+        Coupling(5, context=2, hidden=(8, 40)),
+        Permutation(5, seed=1),
+        Coupling(5, family=sf.Spline(), passive=4, hidden=()),
+        Permutation(5, seed=2),
+        Permutation(5, seed=3),
+        Autoregressive(5, context=2, hidden=(10,)),
+        Permutation(5, seed=4),
+        Coupling(5, context=2, passive=0, hidden=(9,)),
+        Coupling(5, hidden=(70,)),
+    ]
+    return perturbed(AsLayer(sf.Flow(sf.Normal(5), layers)), 0.05)
+
+
+@pytest.mark.parametrize("inverse", [False, True])
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_run_of_unlike_layers(threads, inverse):
+    torch.set_num_threads(threads)
+    assert_as_plain(mixed_run(), torch.randn(150, 5), torch.randn(150, 2), inverse)
+
+
+def test_second_derivatives_of_a_run():
+    def curvature(layer, x, context):
+        inputs = [x.clone().requires_grad_(), context.clone().requires_grad_()]
+        slopes = torch.autograd.grad(layer(*inputs)[1].sum(), inputs, create_graph=True)
+        return torch.cat(torch.autograd.grad(sum(s.square().sum() for s in slopes), inputs), -1)
+
+    layer, x, context = mixed_run(), torch.randn(4, 5), torch.randn(4, 2)
+    expected = curvature(copy.deepcopy(layer).double(), x.double(), context.double())
+    assert (curvature(layer, x, context) - expected).abs().max() <= 1e-3 * expected.abs().max()
+
+
+def test_a_hook_on_a_layer_within_a_run_still_runs():
+    flow, seen = sf.coupling_flow(4, layers=3, hidden=(8,)), []
+    for layer in flow.layers:
+        layer.register_forward_hook(lambda layer, inputs, outputs: seen.append(layer))
+    flow.log_prob(torch.randn(3, 4))
+    assert seen == list(flow.layers)
+
+
+def test_a_damaged_order_is_never_followed():
+    flow = sf.Flow(sf.Normal(4), [Permutation(4), Coupling(4, hidden=(8,))])
+    flow.layers[0].order[0] = 10**9
+    with pytest.raises((IndexError, RuntimeError)):
+        flow.log_prob(torch.randn(3, 4))

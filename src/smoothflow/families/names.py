@@ -1,5 +1,7 @@
 """The names by which builders and the command line take a family."""
 
+from collections.abc import Callable
+
 from smoothflow.families.affine import Affine
 from smoothflow.families.base import Family
 from smoothflow.families.chain import Chain
@@ -8,7 +10,7 @@ from smoothflow.families.cubic_rational import CubicRational
 from smoothflow.families.sinh_conjugation import SinhConjugation
 from smoothflow.families.spline import Spline
 
-_STACKS = {
+_STACKS: dict[str, Callable[[int], Family]] = {
     "cubic-conjugation": CubicConjugation,
     "cubic-rational": CubicRational,
     "sinh-conjugation": SinhConjugation,

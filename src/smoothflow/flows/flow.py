@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from smoothflow.flows.bases import Base
 from smoothflow.flows.chunks import in_chunks
 from smoothflow.layers import Layer, Standardize
+from smoothflow.layers.sequence import apply_layers
 from smoothflow.storage import stored
 from smoothflow.validation import require_count
 
@@ -147,19 +148,10 @@ class Flow(nn.Module):
                 x = self._map_rows(layer, x, context)[0]
 
     def _encode(self, value: Tensor, context: Tensor | None) -> tuple[Tensor, Tensor]:
-        total = value.new_zeros(value.shape[0])
-        for layer in self.layers:
-            value, log_det = layer(value, context)
-            total = total + log_det
-        return value, total
+        return apply_layers(self.layers, value, context, inverse=False)
 
     def _decode(self, value: Tensor, context: Tensor | None) -> tuple[Tensor, Tensor]:
-        total = value.new_zeros(value.shape[0])
-        layers: list[Any] = list(self.layers)
-        for layer in reversed(layers):
-            value, log_det = layer.inverse(value, context)
-            total = total + log_det
-        return value, total
+        return apply_layers(list(self.layers)[::-1], value, context, inverse=True)
 
     def _noise(self, n: int, context: Tensor | None, generator: torch.Generator | None) -> Tensor:
         context = self._checked_context(context)

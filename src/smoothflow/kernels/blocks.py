@@ -14,7 +14,7 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from smoothflow.kernels.elementary import logistic
-from smoothflow.kernels.lanes import FLOAT_BYTES, FLOATS, WIDTH, Lanes
+from smoothflow.kernels.lanes import FLOAT_BYTES, WIDTH, Lanes
 
 LINE = WIDTH * FLOAT_BYTES
 
@@ -160,37 +160,41 @@ def add_line_sums(target: Whole, source: Whole, lines: Whole) -> None:
         place.store(builder.fadd(place.load(1), total))
 
 
+def copy(target: Whole, source: Whole) -> None:
+    """Copy one line."""
+    target.store(source.load())
+
+
+def add(target: Whole, source: Whole) -> None:
+    """Add one line to another."""
+    target.store((target.load_lanes() + source.load_lanes()).value)
+
+
 def _mover(inwards: bool) -> Callable[..., None]:
     def move(
-        block: Whole,
-        first_feature: Whole,
-        features: Whole,
+        line: Whole,
+        feature: Whole,
         table: Whole,
         row_stride: Whole,
         feature_stride: Whole,
         first_row: Whole,
         rows_left: Whole,
     ) -> None:
-        def copy(inside: Whole, outside: Whole, lanes: int) -> None:
+        def carry(inside: Whole, outside: Whole, lanes: int) -> None:
             target, source = (inside, outside) if inwards else (outside, inside)
             target.store(source.load(lanes))
 
-        builder = block.builder
+        builder = line.builder
         is_dense = builder.and_(
             row_stride.compare("==", FLOAT_BYTES), rows_left.compare(">=", WIDTH)
         )
-        with features.counted() as feature:
-            line = block + feature * LINE
-            column = table + (first_feature + feature) * feature_stride + first_row * row_stride
-            with builder.if_else(is_dense) as (dense, scattered):
-                with dense:
-                    copy(line, column, WIDTH)
-                with scattered:
-                    if inwards:
-                        # Lanes past the last row get a zero gradient, and so add nothing.
-                        line.store(FLOATS(None))
-                    with rows_left.at_most(WIDTH).counted() as row:
-                        copy(line + row * FLOAT_BYTES, column + row * row_stride, 1)
+        column = table + feature * feature_stride + first_row * row_stride
+        with builder.if_else(is_dense) as (dense, scattered):
+            with dense:
+                carry(line, column, WIDTH)
+            # Lanes past the last row keep their zero gradient, and so add nothing.
+            with scattered, rows_left.at_most(WIDTH).counted() as row:
+                carry(line + row * FLOAT_BYTES, column + row * row_stride, 1)
 
     return move
 
@@ -203,6 +207,8 @@ OPERATIONS: tuple[Callable[..., None], ...] = (
     activate_and_pull_back,
     transpose,
     add_line_sums,
+    copy,
+    add,
     gather,
     scatter,
 )

@@ -42,10 +42,11 @@ from smoothflow.kernels.pointers import call_step, floats, integers, take_ticket
 FIELDS = 20
 
 _ROW = TILE * FLOAT_BYTES
+Integer = int | np.int64
 
 
 @numba.njit
-def _copy(target: int, source: int, count: int, stride: int) -> None:
+def _copy(target: Integer, source: Integer, count: Integer, stride: Integer) -> None:
     into, out_of = floats(target), floats(source)
     # The common strides are spelled out so that their loops vectorise.
     if stride == 1:
@@ -61,7 +62,7 @@ def _copy(target: int, source: int, count: int, stride: int) -> None:
 
 
 @numba.njit(fastmath={"reassoc"})
-def _sum_into(target: int, source: int, count: int) -> None:
+def _sum_into(target: Integer, source: Integer, count: Integer) -> None:
     values, total = floats(source), np.float32(0)
     for index in range(count):
         total += values[index]

@@ -37,7 +37,10 @@ class Argument(NamedTuple):
 
 
 class Script:
-    """A list of operations, and the workspace that they need."""
+    """Sections of operations, and the workspace that they need.
+
+    A thread takes all its blocks through one section before it starts the next.
+    """
 
     def __init__(self) -> None:
         self.words = array("q", [0])
@@ -55,6 +58,9 @@ class Script:
         self.words.append(len(arguments))
         for each in arguments:
             self.words.extend(each if isinstance(each, Argument) else Argument(offset=each))
+        self.words.append(0)
+
+    def end_section(self) -> None:
         self.words.append(0)
 
 
@@ -90,16 +96,19 @@ def _interpret(job: Any) -> None:
             break
         workspace = job[WORKSPACE] + share * job[WORKSPACE_BYTES]
         arguments = integers(workspace)
-        for block in range(share * blocks // shares, (share + 1) * blocks // shares):
-            at = 0
-            while words[at] != 0:
-                code, count = words[at], words[at + 1]
-                at += 2
-                for index in range(count):
-                    base = workspace if words[at] == WORKSPACE else job[words[at]]
-                    arguments[index] = base + words[at + 1] + block * words[at + 2]
-                    at += 3
-                _perform(code, arguments)
+        section = at = 0
+        while words[section] != 0:
+            for block in range(share * blocks // shares, (share + 1) * blocks // shares):
+                at = section
+                while words[at] != 0:
+                    code, count = words[at], words[at + 1]
+                    at += 2
+                    for index in range(count):
+                        base = workspace if words[at] == WORKSPACE else job[words[at]]
+                        arguments[index] = base + words[at + 1] + block * words[at + 2]
+                        at += 3
+                    _perform(code, arguments)
+            section = at + 1
 
 
 @cache

@@ -20,8 +20,15 @@ class Wiring(NamedTuple):
 
     members: tuple[Member, ...]
     inverse: bool
-    features: int
     seen: int
     kept: int
     widths: tuple[int, ...]
     """The number of inputs, and then each linear map's number of outputs."""
+
+
+class Run(NamedTuple):
+    """Consecutive layers on the same rows. A step that is a plain tuple reorders the features."""
+
+    features: int
+    context: int
+    steps: tuple[Wiring | tuple[int, ...], ...]

@@ -48,7 +48,7 @@ class LatticeFlow(Flow):
         fields = torch.randn(4, *self.event_shape, generator=make_generator(0), dtype=torch.float64)
         # A subclass that adds an external field may have inherited the declaration.
         with torch.no_grad():
-            is_even = torch.allclose(*(energy(each, lenient=True) for each in (fields, -fields)))
+            is_even = torch.allclose(energy(fields, lenient=True), energy(-fields, lenient=True))
         for layer in self.layers:
             if (
                 isinstance(layer, CoarseToFine)

@@ -26,9 +26,9 @@ def free_conditionals(shape: Sequence[int], m2: float, offsets: Integers) -> tup
     def covariance(apart: Integers) -> Reals:
         return np.asarray(propagator[tuple(np.moveaxis(apart % shape, -1, 0))])
 
-    present = offsets.any(-1)
+    present = np.asarray(offsets.any(-1))
     among = covariance(offsets[:, :, None] - offsets[:, None])
     among = np.where(present[:, :, None] & present[:, None], among, np.eye(offsets.shape[1]))
     towards = covariance(offsets) * present
-    weights = np.linalg.solve(among, towards[..., None])[..., 0]
+    weights = np.asarray(np.linalg.solve(among, towards[..., None])[..., 0])
     return weights, np.sqrt(propagator.flat[0] - (weights * towards).sum(1))

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from smoothflow.families import Family, resolve_family
+from smoothflow.kernels.run_dispatch import Step
 from smoothflow.layers.base import Layer
 from smoothflow.layers.conditioned import Conditioned
 from smoothflow.layers.networks import (
@@ -93,8 +94,7 @@ class Autoregressive(Layer):
 
     def forward(self, x: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
         if isinstance(self.network, MaskedMLP):
-            whole = Conditioned(self.family, self.network, self.features, 0, self.context)
-            return whole.apply(x, context, False)
+            return self._conditioned().apply(x, context, False)
         each = [self._raw_of_next(x[..., :index], context) for index in range(self.features)]
         z, log_slope = self.family.forward(x, torch.cat(torch.broadcast_tensors(*each), -2))
         return z, log_slope.sum(-1)
@@ -106,6 +106,12 @@ class Autoregressive(Layer):
             column, log_slope = self.family.inverse(column, self._raw_of_next(x, context))
             x, log_det = torch.cat([x, column], -1), log_det + log_slope.squeeze(-1)
         return x, log_det
+
+    def step(self, value: Tensor, context: Tensor | None, inverse: bool) -> Step | None:
+        return None if inverse else self._conditioned().step(value, context, inverse)
+
+    def _conditioned(self) -> Conditioned:
+        return Conditioned(self.family, self.network, self.features, 0, self.context)
 
     def _raw_of_next(self, earlier: Tensor, context: Tensor | None) -> Tensor:
         index = earlier.shape[-1]

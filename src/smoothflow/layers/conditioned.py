@@ -1,7 +1,7 @@
 """A family whose parameters a network computes from the same row: the heart of two layers."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from smoothflow.families import Family
 from smoothflow.families.base import members_of
 from smoothflow.kernels.dispatch import is_readable, should_fuse
-from smoothflow.kernels.layer_dispatch import apply_fused_layer
 from smoothflow.kernels.member import Wiring
+from smoothflow.kernels.run_dispatch import Step, apply_run
 from smoothflow.layers.networks import MLP, join_context, raw_parameters, run_perceptron
 
 # Beyond this many weights, a matrix library's cache blocking gains more than fusing does.
@@ -30,12 +30,9 @@ class Conditioned(NamedTuple):
 
     def apply(self, value: Tensor, context: Tensor | None, inverse: bool) -> tuple[Tensor, Tensor]:
         """The mapped rows and their log determinants, from one fused call where one applies."""
-        network = self.network
-        if isinstance(network, MLP) and value.is_cpu and should_fuse(value, value):
-            fused = self._fuse(network, value, context, inverse)
-            if fused is not None:
-                return fused
-        return self._plain(network, value, context, inverse)
+        if are_fusable_rows(value) and (step := self.step(value, context, inverse)):
+            return apply_run([step], value, context)
+        return self._plain(self.network, value, context, inverse)
 
     def _plain(
         self,
@@ -54,31 +51,38 @@ class Conditioned(NamedTuple):
         joined = torch.cat([kept.movedim(-1, 0), moved.movedim(-1, 0)]).movedim(0, -1)
         return joined, log_slope.sum(-1)
 
-    def _fuse(
-        self, network: MLP, value: Tensor, context: Tensor | None, inverse: bool
-    ) -> tuple[Tensor, Tensor] | None:
-        members = members_of(self.family)
-        if not members or value.ndim != 2 or not network.is_unmodified():
+    def step(self, value: Tensor, context: Tensor | None, inverse: bool) -> Step | None:
+        """This layer as a part of a fused run on rows like `value`, if it can be one."""
+        network, members = self.network, members_of(self.family)
+        if not members or not isinstance(network, MLP) or not network.is_perceptron():
             return None
         rows, features = value.shape
-        if not self.context:
-            context = value.new_empty(rows, 0)
-        elif context is None or context.shape != (rows, self.context) or not is_readable(context):
+        if self.context and (
+            context is None or context.shape != (rows, self.context) or not is_readable(context)
+        ):
             return None
         weights = network.weights_and_biases()
         outputs = (features - self.kept) * self.family.n_params
         widths = (self.seen + self.context, *network.hidden, outputs)
-        shapes = [shape for pair in pairwise(widths) for shape in (pair[::-1], pair[1:])]
         if (
             features < self.seen
-            or [each.shape for each in weights] != shapes
+            or [each.shape for each in weights] != _fusable_shapes(widths)
             or not all(is_readable(each) and each.is_contiguous() for each in weights)
-            or sum(before * after for before, after in pairwise(widths)) > _MOST_FUSED_WEIGHTS
         ):
             return None
 
         def plain(value: Tensor, context: Tensor, *weights: Tensor) -> tuple[Tensor, Tensor]:
             return self._plain(partial(run_perceptron, weights), value, context, inverse)
 
-        wiring = Wiring(members, inverse, features, self.seen, self.kept, widths)
-        return apply_fused_layer(wiring, plain, value, context, weights)
+        return Step(Wiring(members, inverse, self.seen, self.kept, widths), weights, plain)
+
+
+def are_fusable_rows(value: Tensor) -> bool:
+    return value.is_cpu and should_fuse(value, value) and value.ndim == 2
+
+
+@cache
+def _fusable_shapes(widths: tuple[int, ...]) -> list[tuple[int, ...]] | None:
+    if sum(before * after for before, after in pairwise(widths)) > _MOST_FUSED_WEIGHTS:
+        return None
+    return [shape for pair in pairwise(widths) for shape in (pair[::-1], pair[1:])]

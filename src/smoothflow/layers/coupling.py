@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from smoothflow.families import Family, resolve_family
+from smoothflow.kernels.run_dispatch import Step
 from smoothflow.layers.base import Layer
 from smoothflow.layers.conditioned import Conditioned
 from smoothflow.layers.networks import HIDDEN, NetworkFactory, make_network
@@ -51,6 +52,9 @@ class Coupling(Layer):
 
     def inverse(self, z: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
         return self._conditioned().apply(z, context, True)
+
+    def step(self, value: Tensor, context: Tensor | None, inverse: bool) -> Step | None:
+        return self._conditioned().step(value, context, inverse)
 
     def _conditioned(self) -> Conditioned:
         return Conditioned(self.family, self.network, self.passive, self.passive, self.context)

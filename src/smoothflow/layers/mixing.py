@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from smoothflow.kernels.run_dispatch import Step
 from smoothflow.layers.base import Layer
 from smoothflow.randomness import seeded
 from smoothflow.storage import stored
@@ -58,6 +59,13 @@ class Permutation(VectorLayer):
 
     def inverse(self, z: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
         return _take(z, self.order.argsort())
+
+    def step(self, value: Tensor, context: Tensor | None, inverse: bool) -> Step | None:
+        order = self.order.tolist()
+        if sorted(order) != list(range(value.shape[1])):
+            return None
+        order = sorted(order, key=order.__getitem__) if inverse else order
+        return Step(tuple(order), (), self.inverse if inverse else self.forward)
 
 
 def _take(value: Tensor, order: Tensor) -> tuple[Tensor, Tensor]:

@@ -42,10 +42,20 @@ class MLP(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return run_perceptron(self.weights_and_biases(), x)
 
-    def is_unmodified(self) -> bool:
-        """Whether the weights alone describe a call, with no hook or override to run."""
-        hooks = self._forward_hooks or self._forward_pre_hooks or self._backward_hooks
-        return not hooks and getattr(self.forward, "__func__", None) is MLP.forward
+    def is_perceptron(self) -> bool:
+        """Whether the weights alone describe a call."""
+        return type(self).forward is MLP.forward and is_unmodified(self)
+
+
+def is_unmodified(module: nn.Module) -> bool:
+    """Whether a call would run only its class's own code, with no hook or replaced method."""
+    return not (
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or vars(module).keys() & ("forward", "inverse")
+    )
 
 
 def run_perceptron(tensors: Sequence[Tensor], x: Tensor) -> Tensor:

@@ -21,17 +21,15 @@ _LEAST = _PRECISION**2
 _NEAR = _PRECISION ** (1 / 6)
 
 
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+_helper: Any = numba.njit(**dict(_OPTIONS, no_cpython_wrapper=True))
+
+
 def _compiled(function: Callable[..., Any]) -> Any:
-    options = {"error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True, "_nrt": False}
     try:
-        return numba.njit(cache=True, **options)(function)
+        return numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
     except (RuntimeError, OSError):  # No folder for the cache can be written.
-        return numba.njit(**options)(function)
-
-
-_helper = numba.njit(
-    error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False
-)
+        return numba.njit(nogil=True, **_OPTIONS)(function)
 
 
 @_helper

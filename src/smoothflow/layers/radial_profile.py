@@ -85,9 +85,8 @@ def log_ratio(
     rise = end - start if rise is None else rise
     log_weights = radius.new_tensor(_LOG_SIMPSON_WEIGHTS).view(3, *[1] * radius.ndim)
     simpson = (log_slopes + log_weights).logsumexp(0)
-    by_rule = _rule_is_better(
-        *(each.detach() for each in (radius, rise, start, log_slopes, simpson)), pivot
-    )
+    with torch.no_grad():
+        by_rule = _rule_is_better(radius, rise, start, log_slopes, simpson, pivot)
     direct = (rise.masked_fill(by_rule, 1.0) / radius.masked_fill(by_rule, 1.0)).log()
     return torch.where(by_rule, simpson, direct)
 

@@ -1,6 +1,7 @@
 """Plots of a fit's progress and of the checks on it."""
 
 from collections.abc import Collection, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -57,8 +58,8 @@ def plot_calibration(
     axis.set(xlabel="claimed probability", ylabel="observed − claimed", ylim=(-reach, reach))
     axis.xaxis.set_major_formatter(PercentFormatter(1))
     axis.yaxis.set_major_formatter(PercentFormatter(1, decimals=0 if reach > 0.08 else 1))
-    above = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": 3, "borderaxespad": 0}
-    axis.legend(named.values(), named.keys(), frameon=False, fontsize=8, **above)
+    look: dict[str, Any] = {"frameon": False, "fontsize": 8, "ncols": 3, "borderaxespad": 0}
+    axis.legend(named.values(), named.keys(), loc="lower left", bbox_to_anchor=(0, 1), **look)
 
 
 def plot_coverage(axis: Axes, columns: Mapping[str, Calibration]) -> None:

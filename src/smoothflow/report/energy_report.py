@@ -134,7 +134,7 @@ def _pairs(weighted: ImportanceSample, names: Sequence[str]) -> Picture:
     for axis, (first, second) in zip(axes, pairs, strict=True):
         points = draws[:, [first, second]]
         points = points[(ranks[:, [first, second]].abs() < 0.497).all(1)]
-        axis.scatter(*points.T, s=3, color=DATA, alpha=0.35, linewidths=0)
+        axis.scatter(points[:, 0], points[:, 1], s=3, color=DATA, alpha=0.35, linewidths=0)
         axis.set(xlabel=label(names[first]), ylabel=label(names[second]))
         axis.locator_params(nbins=4)
     return Picture(figure, "The most dependent pairs, without the outermost 0.3% on each side.")

@@ -85,7 +85,7 @@ def weights_section(weighted: ImportanceSample) -> Section:
     allowed = relative[np.isfinite(relative)] / math.log(10)
     low = min(np.quantile(allowed, 0.002), -0.01)
     edges = np.linspace(max(low, -6), max(allowed.max(), 0.01), 61)
-    spread.hist(allowed.clip(edges[0]), edges, color=DATA, log=True)
+    spread.hist(allowed.clip(edges[0]), edges.tolist(), color=DATA, log=True)
     spread.set(xlabel="log₁₀ of a weight over the mean weight", ylabel="draws")
 
     sizes = np.unique(np.geomspace(max(2, count // 200), count, 300).round().astype(int))

@@ -135,8 +135,9 @@ def plot_observables(
     for place, (name, each) in enumerate(measured.items()):
         value, error = each.slice_two_point
         distances = np.arange(len(value)) + 0.06 * (place - 1)
-        style = {"fmt": "o", "ms": 3, "color": _COLOURS[name], "label": SAMPLERS[name]}
-        right.errorbar(distances, value.numpy(), error.numpy(), **style)
+        right.errorbar(
+            distances, value, error, fmt="o", ms=3, color=_COLOURS[name], label=SAMPLERS[name]
+        )
     right.set(xlabel="distance t", ylabel="C(t)")
     right.xaxis.set_major_locator(MaxNLocator(integer=True))
     for axis in (left, right):

@@ -123,7 +123,7 @@ def plot_radial_centres(
         axis.hist(rows[:, 0].numpy(), 80, range=span, density=True, color=DATA, alpha=0.6)
         centres = torch.nn.functional.pad(centres, (0, 1), value=0.08 * axis.get_ylim()[1])
     else:
-        axis.scatter(*rows.T[:2], s=3, color=DATA, alpha=0.45, linewidths=0)
+        axis.scatter(rows[:, 0], rows[:, 1], s=3, color=DATA, alpha=0.45, linewidths=0)
         axis.set(ylabel=names[1], ylim=(low[1], high[1]))
     marker = {"boxstyle": "circle,pad=0.2", "facecolor": "white", "edgecolor": MODEL}
     for number, (across, up) in enumerate(centres[:, :2].tolist(), 1):
@@ -209,7 +209,9 @@ def plot_deformation(
         top = float(np.nanquantile(root, 0.998))
         axis.imshow(root, "Blues", vmin=0, vmax=top, aspect="auto", origin="lower", extent=extent)
     else:
-        axis.scatter(*moved.T[:2].cpu(), s=3, color=DATA, alpha=0.45, linewidths=0)
+        axis.scatter(
+            moved[:, 0].cpu(), moved[:, 1].cpu(), s=3, color=DATA, alpha=0.45, linewidths=0
+        )
     axis.add_collection(LineCollection(list(lines[..., :2].numpy()), colors=MODEL, linewidths=0.4))
     axis.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
 

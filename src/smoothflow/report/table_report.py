@@ -224,7 +224,7 @@ def _pairs(model: FlowDensity, checks: TableChecks) -> Section:
         del others[chosen[-1]]
         for name in chosen[-1]:
             uses[name] += 1
-    chosen.append(worst)  # type: ignore[arg-type]
+    chosen.append(worst)
 
     figure, axes = panels(2 * len(chosen), height=2.1 if len(chosen) > 1 else 3.8)
     for place, (y, x) in enumerate(chosen):

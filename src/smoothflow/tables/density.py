@@ -162,7 +162,7 @@ class FlowDensity(DensityMixin, TableEstimator):
     def _adopt(self, fitted: Fitted, random: np.random.Generator) -> None:
         self._fitted, self._random, schema = fitted, random, fitted.model.schema
         self.n_features_in_ = len(fitted.names.names)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if fitted.names.labelled == fitted.names.names:
             self.feature_names_in_ = np.array(fitted.names.names, dtype=object)
         self.columns_ = schema.in_table_order(schema.modelled)

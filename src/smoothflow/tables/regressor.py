@@ -89,7 +89,7 @@ class FlowRegressor(RegressorMixin, TableEstimator):
     def _adopt(self, density: FlowDensity, names: Names) -> None:
         self.density_, self._names, self.n_features_in_ = density, names, len(names.names)
         for stale in ("feature_names_in_", "classes_"):
-            vars(self).pop(stale, None)
+            self.__dict__.pop(stale, None)
         if names.labelled == names.names:
             self.feature_names_in_ = np.array(names.names, dtype=object)
         if isinstance(self._target, Categorical):

@@ -222,7 +222,7 @@ class _Run:
     def save_checkpoint(self) -> None:
         self.tally.seconds = self.seconds()
         if self.settings.checkpoint is not None:
-            state = getattr(self.objective, "state", dict)()
+            state: dict[str, Tensor] = getattr(self.objective, "state", dict)()
             path = self.settings.checkpoint
             write_checkpoint(path, self.tally, self.weights, self.optimizer, self.generator, state)
 

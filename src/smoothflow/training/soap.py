@@ -4,71 +4,87 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-_MOMENTUM, _SQUARES, _COVARIANCE = 0.9, 0.95, 0.95
-_STEPS_PER_BASIS = 20
-# The covariances change quickly at first, so each of these steps finds new bases.
-_FIRST_STEPS = 5
+_MOMENTUM = 0.9
+# The covariances change quickly at first, and ever more slowly afterwards.
+_FIRST_STEPS, _FEWEST_STEPS_PER_BASIS, _MOST_STEPS_PER_BASIS = 5, 20, 80
+# Beyond this length, a side's eigenbasis costs more time than its better steps save.
+_LONGEST_SIDE = 512
+_SIDES = ("rows", "columns")
 
 
 class Soap(torch.optim.Optimizer):
     """Needs several times fewer steps than Adam where gradients are precise and networks small.
 
-    A parameter's last two axes are a matrix, and any earlier axes share its two bases. Vectors
-    get plain Adam.
+    A parameter of three axes is a stack of matrices, which share their two bases unless they are
+    `separate`. One of more axes is a convolution, with a row per output channel. Vectors get plain
+    AdamW. `memory` is the share of the gradients' second moments that a step keeps.
     """
 
-    def __init__(self, parameters: Iterable[nn.Parameter], *, learning_rate: float) -> None:
-        super().__init__(parameters, {"lr": learning_rate})
+    def __init__(
+        self,
+        parameters: Iterable[Any],
+        *,
+        learning_rate: float,
+        memory: float = 0.95,
+        separate: bool = False,
+    ) -> None:
+        super().__init__(parameters, {"lr": learning_rate, "weight_decay": 0.0})
+        self.memory, self.separate = memory, separate
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
-            live = [each for each in group["params"] if each.grad is not None]
+            if not (live := [each for each in group["params"] if each.grad is not None]):
+                continue
             states = [self.state[each] for each in live]
-            gradients = list(map(_observe, states, (each.grad for each in live)))
+            gradients = list(map(self._observe, states, (each.grad for each in live)))
             means, squares = ([state[name] for state in states] for name in ("mean", "square"))
             torch._foreach_lerp_(means, gradients, 1 - _MOMENTUM)
-            torch._foreach_mul_(squares, _SQUARES)
-            torch._foreach_addcmul_(squares, gradients, gradients, 1 - _SQUARES)
+            torch._foreach_mul_(squares, self.memory)
+            torch._foreach_addcmul_(squares, gradients, gradients, 1 - self.memory)
             sizes = torch._foreach_sqrt(squares)
             torch._foreach_add_(sizes, 1e-8)
-            for each, state, move in zip(
-                live, states, torch._foreach_div(means, sizes), strict=True
-            ):
-                count = int(state["step"])
-                rate = group["lr"] * (1 - _SQUARES**count) ** 0.5 / (1 - _MOMENTUM**count)
-                each.sub_(_out_of_basis(state, move), alpha=rate)
+            if group["weight_decay"]:
+                torch._foreach_mul_(live, 1 - group["lr"] * group["weight_decay"])
+            moves = torch._foreach_div(means, sizes)
+            for each, state, move in zip(live, states, moves, strict=True):
+                count = state["step"]
+                rate = group["lr"] * (1 - self.memory**count) ** 0.5 / (1 - _MOMENTUM**count)
+                each.sub_(_rotated(state, move, inwards=False).view_as(each), alpha=rate)
+
+    def _observe(self, state: dict[str, Any], gradient: Tensor) -> Tensor:
+        """Add a gradient to the statistics, and return it in the eigenbasis."""
+        gradient = gradient.flatten(1) if gradient.ndim > 3 else gradient
+        count = state["step"] = int(state.get("step", 0)) + 1
+        if count == 1:
+            state["mean"], state["square"] = torch.zeros_like(gradient), torch.zeros_like(gradient)
+        if gradient.ndim < 2 or 1 in gradient.shape[-2:]:
+            return gradient
+        interval = _MOST_STEPS_PER_BASIS if count > 1000 else _FEWEST_STEPS_PER_BASIS
+        if count <= _FIRST_STEPS or count % (interval // 10) == 0:
+            self._add_covariances(state, gradient)
+        if count <= _FIRST_STEPS or count % interval == 0:
+            mean = _rotated(state, state["mean"], inwards=False)
+            for side in filter(state.__contains__, _SIDES):
+                # In float32 the solver can fail to converge on a matrix of low rank.
+                basis = torch.linalg.eigh(state[side].cpu().double())[1]
+                state[f"{side}_basis"] = basis.to(gradient).contiguous()
+            state["mean"] = _rotated(state, mean, inwards=True)
+        return _rotated(state, gradient, inwards=True)
+
+    def _add_covariances(self, state: dict[str, Any], gradient: Tensor) -> None:
+        for side, matrix in zip(_SIDES, (gradient, gradient.mT), strict=True):
+            if matrix.shape[-2] <= _LONGEST_SIDE:
+                matrix = matrix if self.separate else matrix.movedim(-2, 0).flatten(1)
+                product = matrix @ matrix.mT
+                state[side] = product.add_(state[side], alpha=0.95) if side in state else product
 
 
-def _observe(state: dict[str, Any], gradient: Tensor) -> Tensor:
-    """Add a gradient to the statistics, and return it in the eigenbasis."""
-    count = state["step"] = int(state.get("step", 0)) + 1
-    if count == 1:
-        state["mean"], state["square"] = torch.zeros_like(gradient), torch.zeros_like(gradient)
-    if gradient.ndim < 2:
-        return gradient
-    if count == 1:
-        for name, side in zip(("rows", "columns"), gradient.shape[-2:], strict=True):
-            state[name] = gradient.new_zeros(side, side)
-            state[f"{name}_basis"] = torch.eye(side).to(gradient)
-    if count <= _FIRST_STEPS or count % 2 == 0:
-        rows, columns = gradient.movedim(-2, 0).flatten(1), gradient.flatten(0, -2).T
-        state["rows"].addmm_(rows, rows.T, beta=_COVARIANCE)
-        state["columns"].addmm_(columns, columns.T, beta=_COVARIANCE)
-    if count <= _FIRST_STEPS or count % _STEPS_PER_BASIS == 0:
-        mean = _out_of_basis(state, state["mean"])
-        for name in ("rows", "columns"):
-            # In float32 the solver can fail to converge on a matrix of low rank.
-            state[f"{name}_basis"].copy_(torch.linalg.eigh(state[name].cpu().double())[1])
-        state["mean"] = _into_basis(state, mean)
-    return _into_basis(state, gradient)
-
-
-def _into_basis(state: dict[str, Any], matrix: Tensor) -> Tensor:
-    return state["rows_basis"].T @ matrix @ state["columns_basis"]
-
-
-def _out_of_basis(state: dict[str, Any], value: Tensor) -> Tensor:
-    return value if value.ndim < 2 else state["rows_basis"] @ value @ state["columns_basis"].T
+def _rotated(state: dict[str, Any], value: Tensor, *, inwards: bool) -> Tensor:
+    if (rows := state.get("rows_basis")) is not None:
+        value = (rows.mT if inwards else rows) @ value
+    if (columns := state.get("columns_basis")) is not None:
+        value = value @ (columns if inwards else columns.mT)
+    return value

@@ -93,7 +93,7 @@ def triangular_factor(root: NDArray[Any]) -> NDArray[Any]:
     """
     order = np.argsort(-np.abs(root).max(axis=-2), axis=-1)
     graded = np.take_along_axis(root, order[..., None, :], axis=-1)
-    return np.linalg.qr(graded.swapaxes(-1, -2), mode="r").swapaxes(-1, -2)
+    return np.asarray(np.linalg.qr(graded.swapaxes(-1, -2), mode="r")).swapaxes(-1, -2)
 
 
 def couple(factor: NDArray[Any], passive: int) -> tuple[NDArray[Any], Array]:

@@ -118,7 +118,7 @@ def factor_covariance(cov: Any, names: Sequence[str] | None = None) -> tuple[Arr
     correlation = (correlation + correlation.T) / 2
     np.fill_diagonal(correlation, 1.0)
     _require_positive_definite(correlation, rounding, labels)
-    return variance, np.linalg.cholesky(correlation)
+    return variance, np.asarray(np.linalg.cholesky(correlation))
 
 
 def _rounding_of(values: Any) -> float:

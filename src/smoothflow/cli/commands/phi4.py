@@ -124,8 +124,9 @@ def phi4(
         chains = sf.metropolis(flow, action, length, chains=_CHAINS, check=False, seed=seeds[1])
         results = {"reweighted": weighted, "metropolis": chains}
         if baseline:
-            options = {"chains": _CHAINS, "sweeps": 4, "clusters": 1, "seed": seeds[2]}
-            results["mcmc"] = sf.lattice.mcmc(action, length, **options)
+            results["mcmc"] = sf.lattice.mcmc(
+                action, length, chains=_CHAINS, sweeps=4, clusters=1, seed=seeds[2]
+            )
         measured = {name: sf.lattice.measure(each) for name, each in results.items()}
         page = lattice_page(
             action,

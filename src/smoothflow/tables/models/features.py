@@ -55,7 +55,7 @@ def features_of(column: Column, first: int, octaves: int) -> list[Feature]:
 
     Waves of the rank let a small network follow sharp structure, such as places on a map.
     """
-    states = np.flatnonzero(column.possible_states)
+    states = np.flatnonzero(column.possible_states).tolist()
     if not isinstance(column, Numeric) or column.axis is None:
         return [Feature(first, INDICATOR, 0, state, 1) for state in states if len(states) > 1]
     features = [Feature(first, INDICATOR, 0, state, 1) for state in states[1:]]
@@ -70,7 +70,7 @@ def features_of(column: Column, first: int, octaves: int) -> list[Feature]:
 
     if len(column.common) and octaves:
         codes = len(column.possible_states) + np.arange(len(column.common))
-        features += [Feature(first, INDICATOR, 0, code, 2 * _DETAIL) for code in codes]
+        features += [Feature(first, INDICATOR, 0, code, 2 * _DETAIL) for code in codes.tolist()]
         octaves = 1
     if column.period is not None:
         return features + waves(first + 3, max(octaves, 1), 1)

@@ -4,7 +4,7 @@ A column's flow models what its forecast leaves over. That is computed in float6
 collinear columns keep their precision, and a tiny table starts from a good Gaussian fit.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -155,7 +155,7 @@ def _with_relation(design: Design, index: int, rows: Array, guide: Guide) -> Gui
     if fitted is None or column.period is not None:
         return None
     deviation = float(np.hypot(_trimmed_deviation(fitted[1]), column.step / 3))
-    return Guide(**guide.arguments() | {"relation": fitted[0], "relation_deviation": deviation})
+    return replace(guide, relation=fitted[0], relation_deviation=deviation)
 
 
 def _ridge(x: Array, y: Array, trust: Array) -> tuple[Array, float, float]:

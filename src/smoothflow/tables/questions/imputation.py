@@ -33,7 +33,7 @@ def best_value(column: Column, cells: Array, weights: Array) -> Array:
 def _best_rows(schema: Schema, found: Particles, values: Array, unknown: Array) -> Array:
     """Each cell's best value or, where those do not fit together, the nearest whole particle."""
     best, distances = values.copy(), np.zeros(found.weights.shape)
-    for index in np.flatnonzero(unknown.any(axis=0)):
+    for index in np.flatnonzero(unknown.any(axis=0)).tolist():
         column, rows = schema.columns[index], unknown[:, index]
         cells = found.values[rows, :, index]
         best[rows, index] = best_value(column, cells, found.weights[rows])
@@ -80,7 +80,7 @@ def impute(
         values[rows], effective = asked[question], effective[question]
 
     filled = table.copy()
-    for index in np.flatnonzero(wanted.any(axis=0)):
+    for index in np.flatnonzero(wanted.any(axis=0)).tolist():
         column, gaps = schema.columns[index], wanted[:, index]
         filled[column.name] = with_cells(
             table[column.name], gaps, column.write(values[gaps, index])

@@ -92,8 +92,8 @@ def complete(
     rows, size = noise.shape[:2]
     rank = np.clip(np.cumsum(unknown, axis=1) - 1, 0, noise.shape[2] - 1)
     placed = np.take_along_axis(noise, rank[:, None], axis=2).reshape(rows * size, -1)
-    repeated = (np.repeat(each, size, axis=0) for each in (values, unknown))
-    sweep = model.sweep(*repeated, placed, gaps=gaps, trailing=trailing)
+    values, unknown = (np.repeat(each, size, axis=0) for each in (values, unknown))
+    sweep = model.sweep(values, unknown, placed, gaps=gaps, trailing=trailing)
     return Sweep(*(part.reshape(rows, size, *part.shape[1:]) for part in sweep))
 
 

@@ -53,15 +53,16 @@ def predict(
     if target < schema.given:
         raise ValueError(f"Column {column.name!r} is given, so this model cannot predict it")
     labels = len(column.labels) if isinstance(column, Categorical) else 0
-    shapes = (count, (count, len(levels)), (count, labels), count, count)
-    result = Prediction(*(np.full(shape, np.nan) for shape in shapes), np.full(count, np.inf))
+    shapes = (count, (count, len(levels)), (count, labels), count, count, count)
+    result = Prediction(*(np.full(shape, np.nan) for shape in shapes))
+    result.effective[:] = np.inf
     others = schema.unknown_gaps(values)
     others[:, target] = False
     unknown = others | (np.arange(values.shape[1]) == target)
 
     is_closed, log_present = np.zeros(count, dtype=bool), np.zeros(count)
     if isinstance(model, ColumnModel):
-        is_closed = ~others.any(axis=1) & (target == len(schema.columns) - 1)
+        is_closed[:] = ~others.any(axis=1) & (target == len(schema.columns) - 1)
         for rows in chunks(count if is_closed.any() or column.gaps else 0, 2048):
             [(_, conditional)] = model.conditionals(values[rows], [target])
             repeated = np.repeat(levels[:, None], len(conditional.gap), axis=1)

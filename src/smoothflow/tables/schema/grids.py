@@ -24,9 +24,9 @@ def find_grid(values: Array, counts: Array) -> tuple[float, float]:
     """
     whole = bool(np.all(values == np.round(values)))
     if len(values) < 3 or (whole and len(values) < 6):
-        gaps = np.diff(values).astype(np.int64) if whole and np.ptp(values) < 2**53 else []
-        step = int(np.gcd.reduce(gaps)) if len(values) >= 3 and len(gaps) else 1
-        return (float(values[0] % step), float(step)) if whole else (0.0, 0.0)
+        has_divisor = whole and len(values) >= 3 and np.ptp(values) < 2**53
+        step = float(np.gcd.reduce(np.diff(values).astype(np.int64))) if has_divisor else 1.0
+        return (float(values[0] % step), step) if whole else (0.0, 0.0)
     if len(values) > 4000:
         keep = np.linspace(0, len(values) - 1, 4000).astype(int)
         candidates = _candidate_steps(values, counts, whole)
