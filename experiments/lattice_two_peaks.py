@@ -27,7 +27,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=8)
     parser.add_argument("--lam", type=float, default=3.0)
-    parser.add_argument("--steps", type=int, default=600)
+    parser.add_argument("--steps", type=int, default=1000)
     parser.add_argument("--figures", type=Path, default=Path("docs/figures"))
     options = parser.parse_args()
     warnings.simplefilter("ignore", SamplingWarning)

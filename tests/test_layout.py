@@ -24,6 +24,7 @@ ORDER = [
     "whitening",
     "storage",
     "targets",
+    "devices",
     "randomness",
     "validation",
     "extras",

@@ -24,6 +24,7 @@ _NAMES_BY_MODULE = {
     "sampling": ("importance_sample", "metropolis"),
     "training": ("fit", "fit_energy"),
     "lattice": ("lattice_flow",),
+    "images": ("bits_per_dim", "image_flow"),
     "tables": ("FlowDensity", "FlowRegressor"),
     "diagnostics.contract": ("check",),
     "diagnostics.profile": ("layer_profile",),
@@ -33,7 +34,16 @@ _NAMES_BY_MODULE = {
     "loading": ("load",),
 }
 _HOMES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
-_SUBMODULES = ("diagnostics", "lattice", "layers", "report", "targets", "whitening")
+_SUBMODULES = (
+    "adapters",
+    "diagnostics",
+    "images",
+    "lattice",
+    "layers",
+    "report",
+    "targets",
+    "whitening",
+)
 
 __all__ = [*_HOMES, *_SUBMODULES]
 

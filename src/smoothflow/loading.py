@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
+from smoothflow.devices import Device, open_device
 from smoothflow.randomness import seeded
 from smoothflow.storage import (
     STORED_CLASSES,
@@ -18,18 +19,27 @@ from smoothflow.storage import (
 )
 
 # Lightest first, so that opening a flow never imports pandas.
-_PACKAGES = ("flows", "training", "lattice", "tables.regressor")
+_PACKAGES = ("flows", "training", "lattice", "images", "tables.regressor")
 
 
-def load(path: PathLike, *, into: nn.Module | None = None) -> Any:
-    """Open a file of `save`. No code from the file runs, and the model arrives on the CPU.
+def load(path: PathLike, *, into: nn.Module | None = None, device: Device = None) -> Any:
+    """Open a file of `save` on `device`, by default the CPU. No code from the file runs.
 
     A flow that holds your own modules cannot be rebuilt from its description. Build it as before
     and pass it as `into`, which receives the weights and is returned.
     """
     tree, tensors = read_container(path, "model")
-    if into is not None:
-        return _fill(into, tree, tensors, path)
+    model = _rebuild(tree, tensors, path) if into is None else _fill(into, tree, tensors, path)
+    if device is None:
+        return model
+    place = open_device(device)
+    if isinstance(model, nn.Module):
+        return model.to(place)
+    getattr(model, "density_", model).set_params(device=place)
+    return model.set_params(device=place)
+
+
+def _rebuild(tree: Any, tensors: dict[str, Tensor], path: PathLike) -> Any:
     try:
         # Constructors draw starting weights, which must not move the caller's random state.
         with seeded(0):

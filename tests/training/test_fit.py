@@ -106,7 +106,7 @@ def test_skips_and_counts_a_bad_loss_or_gradient(spoil):
 
 def test_lasting_divergence_stops_with_the_best_weights_and_says_why():
     bowl = Bowl(lambda step, loss: loss * torch.inf if step > 30 else loss)
-    with pytest.warns(RuntimeWarning, match="kept turning non-finite"):
+    with pytest.warns(RuntimeWarning, match="kept blowing up"):
         result = run(bowl)
     assert result.reason == "diverged"
     assert bowl.validation_loss() == result.best_loss < 0.9

@@ -22,7 +22,19 @@ _BADGES = {"good": "good", "note": "note", "warning": "check", "bad": "poor"}
 
 def notice(text: str) -> None:
     """Tell the user something, on standard error."""
-    print(_printable(text), file=sys.stderr)
+    if not _is_follower():
+        print(_printable(text), file=sys.stderr)
+
+
+def _is_follower() -> bool:
+    is_team = "MASTER_ADDR" in os.environ and os.environ.get("SMOOTHFLOW_DISTRIBUTED") != "0"
+    return is_team and os.environ.get("RANK", "0") != "0"
+
+
+def end_if_follower() -> None:
+    """Under torchrun all processes train, and then the first one alone prints and writes."""
+    if _is_follower():
+        raise SystemExit(0)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -68,6 +80,12 @@ def check_output(path: Path | None, *, inputs: Iterable[Path | None] = ()) -> No
         raise ValueError(f"cannot write {path}: permission denied")
     if any(other is not None and other.resolve() == path.resolve() for other in inputs):
         raise ValueError(f"cannot write {path}: this command also uses it; choose another name")
+
+
+def refuse_options(subject: str, **options: object) -> None:
+    """Refuse the options that were given, since they would be ignored."""
+    for name in filter(options.get, options):
+        raise ValueError(f"--{name.replace('_', '-')} does not apply to {subject}")
 
 
 def check_page_output(path: Path, *, inputs: Iterable[Path | None] = ()) -> None:

@@ -5,28 +5,8 @@ from __future__ import annotations
 import contextlib
 import warnings
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated
-
-from typer import Option
 
 from smoothflow.cli.console import notice
-
-if TYPE_CHECKING:
-    import torch
-
-Device = Annotated[str, Option(metavar="NAME", help="Where to compute: cpu, cuda or cuda:1.")]
-
-
-def open_device(name: str) -> torch.device:
-    """The device of that name, if this computer can use it."""
-    import torch
-
-    try:
-        probe = torch.zeros(1, device=name)
-        probe.item()
-    except (AssertionError, ImportError, RuntimeError) as error:
-        raise ValueError(f"--device {name} cannot be used: {str(error).splitlines()[0]}") from None
-    return probe.device
 
 
 @contextlib.contextmanager

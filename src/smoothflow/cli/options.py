@@ -16,6 +16,14 @@ TablePath = Annotated[
         help="CSV or TSV (also gzipped), Parquet, .xlsx or .npy; - reads standard input.",
     ),
 ]
+DataPath = Annotated[
+    Path,
+    Argument(
+        metavar="DATA",
+        help="A table: CSV or TSV (also gzipped), Parquet, .xlsx or .npy; - reads standard input. "
+        "Or images: an .npz file or a folder of pictures.",
+    ),
+]
 TableOutput = Annotated[
     Path | None,
     Option(
@@ -31,12 +39,19 @@ Columns = Annotated[
 Seed = Annotated[
     int | None, Option(min=0, max=2**32 - 1, metavar="N", help="Makes the result repeatable.")
 ]
+Device = Annotated[
+    str | None, Option(metavar="NAME", help="Where to compute: cpu (default), cuda or cuda:N.")
+]
 MaxSeconds = Annotated[
     float | None, Option(metavar="S", help="Train for at most this many seconds.")
 ]
 MaxSteps = Annotated[
     int | None, Option(min=1, metavar="N", help="Train for at most this many steps.")
 ]
+
+
+def holds_images(path: Path) -> bool:
+    return path.is_dir() or path.suffix.lower() == ".npz"
 
 
 def _reading(*flags: str, **settings: Any) -> Any:

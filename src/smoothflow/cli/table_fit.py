@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from smoothflow.cli import tables
-from smoothflow.cli.console import notice
+from smoothflow.cli.console import end_if_follower, notice
 from smoothflow.cli.options import Reading
 from smoothflow.cli.results import print_fit, report_on
 from smoothflow.cli.tables import (
@@ -33,6 +33,7 @@ from smoothflow.tables import FlowDensity
 from smoothflow.tables.reading import TableFile
 from smoothflow.tables.splitting import choose_held_out
 from smoothflow.tables.streaming import ShuffledTable, Stream
+from smoothflow.training.team import current_team
 
 # More would not change the inferred columns, and would slow their inference.
 _MOST_ROWS_SAMPLED = 500_000
@@ -83,11 +84,13 @@ def fit_table(
     roles: Roles,
     training: Mapping[str, Any],
     *,
+    seed: int | None,
     validation: Path | None,
     report: Path | None,
+    checkpoint: Path | None,
 ) -> None:
     """Fit, save and describe a model. `training` holds keywords of `FlowDensity`, or None."""
-    text = roles.categories()
+    text, seed = roles.categories(), current_team().common_seed(seed, checkpoint)
     reader = table_reader(table, reading, text=text)
     # Whole-row flows train on rows in memory only.
     in_memory = tables.CELLS_IN_MEMORY if training["model"] == "columns" else math.inf
@@ -97,7 +100,7 @@ def fit_table(
     settings, keywords = roles.resolved(list(start[0].values.columns))
     settings |= {name: value for name, value in training.items() if value is not None}
     keywords["validation"] = None if held_out is None else held_out.values
-    model = FlowDensity(**settings, progress=sys.stderr.isatty())
+    model = FlowDensity(**settings, random_state=seed, progress=sys.stderr.isatty())
 
     with contextlib.ExitStack() as stack:
         if len(start) == 1:
@@ -108,19 +111,19 @@ def fit_table(
             folder = TemporaryDirectory(prefix=".smoothflow-", dir=output.parent)
             path = Path(stack.enter_context(folder))
             notice(f"{reader.name} is large, so its rows are shuffled on disk, in {path}.")
-            random = np.random.default_rng(training["random_state"])
+            random = np.random.default_rng(seed)
             every = itertools.chain((start.popleft() for _ in range(2)), batches)
             shuffled = ShuffledTable(reader, every, path, random)
             source, rows, keywords = _streamed(shuffled, model, keywords, random)
             count = shuffled.rows
         notice(f"Fitting {counted(count, 'row')} of {source.name}.")
         with in_command_terms(source, held_out, fitting=True):
-            model.fit(rows, **keywords)
+            model.fit(rows, checkpoint=checkpoint, **keywords)
+    end_if_follower()
     save(model, output)
     print_fit(model)
     notice(f"Saved the model to {output}.")
     if report is not None:
-        seed = training["random_state"]
         report_on(model, source, report, rows_in_file=count, validation=held_out, seed=seed)
 
 

@@ -9,7 +9,7 @@ import re
 import warnings
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from smoothflow.cli.console import notice
 from smoothflow.cli.options import Reading
@@ -47,13 +47,19 @@ _KEYWORD = re.compile(
 )
 
 
-def load_model(path: Path) -> object:
+def load_model(path: Path, device: str | None = None) -> Any:
     """Whatever a model file holds."""
     if not path.is_file():
         raise ValueError(f"{path}: there is no such model file")
     from smoothflow.loading import load
 
-    return load(path)
+    return load(path, device=device)
+
+
+def is_image_model(model: object) -> bool:
+    from smoothflow.images import ImageFlow
+
+    return isinstance(model, ImageFlow)
 
 
 def table_model(model: object, path: Path) -> FlowDensity:

@@ -51,6 +51,8 @@ class BuiltInFamily(Family):
             raise ValueError(
                 f"{self!r} needs raw of shape (..., {self.n_params}), not {tuple(raw.shape)}"
             )
+        # Under autocast a network's outputs arrive in half precision.
+        raw = raw.to(value.dtype) if raw.dtype.itemsize < value.dtype.itemsize == 4 else raw
         if self.members and should_fuse(value, raw):
             return apply_fused(self.members, self.plain, value, raw, inverse)
         return self.plain(value, raw, inverse)

@@ -129,6 +129,10 @@ class Flow(nn.Module):
         x, log_prob = self._map_rows(draw, self._noise(n, context, generator), context)
         return x, log_prob
 
+    def dequantize(self, x: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        """The points that `fit` trains on for these rows. Only an image flow changes them."""
+        return x
+
     @torch.no_grad()
     def initialize(
         self, x: Tensor, context: Tensor | None = None, weights: Tensor | None = None

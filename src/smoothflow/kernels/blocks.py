@@ -160,14 +160,14 @@ def add_line_sums(target: Whole, source: Whole, lines: Whole) -> None:
         place.store(builder.fadd(place.load(1), total))
 
 
-def copy(target: Whole, source: Whole) -> None:
-    """Copy one line."""
-    target.store(source.load())
+def copy(target: Whole, source: Whole, lines: Whole) -> None:
+    with (lines * LINE).counted(LINE) as at:
+        (target + at).store((source + at).load())
 
 
-def add(target: Whole, source: Whole) -> None:
-    """Add one line to another."""
-    target.store((target.load_lanes() + source.load_lanes()).value)
+def add(target: Whole, source: Whole, lines: Whole) -> None:
+    with (lines * LINE).counted(LINE) as at:
+        (target + at).store(((target + at).load_lanes() + (source + at).load_lanes()).value)
 
 
 def _mover(inwards: bool) -> Callable[..., None]:

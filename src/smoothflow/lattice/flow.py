@@ -13,7 +13,6 @@ from smoothflow.lattice.zero_mode import FieldScale, ZeroMode
 from smoothflow.randomness import make_generator
 from smoothflow.sampling.energy import Energy
 from smoothflow.storage import stored
-from smoothflow.training.soap import Soap
 
 _ZERO_MODE_STEPS = 150
 _WIDENING = 1.6
@@ -29,8 +28,8 @@ class LatticeFlow(Flow):
         first = [layer for layer in self.layers if isinstance(layer, ZeroMode | FieldScale)]
         has_zero_mode = any(isinstance(layer, ZeroMode) for layer in first)
         return {
-            "optimizer": Soap,
-            "learning_rate": 1e-2,
+            "optimizer": "soap",
+            "learning_rate": 1e-2 if isinstance(self.layers[0], CoarseToFine) else 5e-3,
             # Sites share weights, so a large field is a batch in itself.
             "batch_size": 64 if volume <= 100 else 32 if volume <= 1024 else 16,
             "stages": [(first, _ZERO_MODE_STEPS)] if has_zero_mode else (),

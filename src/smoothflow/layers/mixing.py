@@ -29,7 +29,9 @@ class VectorLayer(Layer):
 
 def multiply(matrix: Tensor, x: Tensor) -> Tensor:
     """`matrix` times each row of `x`, with features first in memory as the couplings want them."""
-    return (matrix @ x.reshape(-1, x.shape[-1]).T).T.reshape(x.shape)
+    # Half precision is for networks: here it would round the data themselves.
+    with torch.autocast(x.device.type, enabled=False):
+        return (matrix @ x.reshape(-1, x.shape[-1]).T).T.reshape(x.shape)
 
 
 def divide(triangle: Tensor, x: Tensor, *, upper: bool) -> Tensor:
@@ -113,7 +115,7 @@ class LU(VectorLayer):
 
     def forward(self, x: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
         lower, upper, log_det = self._factors()
-        return multiply(lower @ upper, x), log_det.expand(x.shape[:-1])
+        return multiply(multiply(lower, upper.T).T, x), log_det.expand(x.shape[:-1])
 
     def inverse(self, z: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
         lower, upper, log_det = self._factors()

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from smoothflow.families import Affine, Chain, Family, resolve_family
 from smoothflow.families.stack import Stack
+from smoothflow.families.starts import narrow_identity
 from smoothflow.kernels import should_fuse
 from smoothflow.kernels.ranges import LOG_SCALE_BOUND
 from smoothflow.layers import radial_profile
@@ -100,7 +101,12 @@ class Radial(Layer):
 
     def forward(self, x: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
         is_simple = self.context_network is None and self.raw_centre_slope is None
-        if is_simple and x.shape[1:] == (self.features,) and should_fuse(x, self.centre):
+        if (
+            is_simple
+            and x.is_cpu
+            and x.shape[1:] == (self.features,)
+            and should_fuse(x, self.centre)
+        ):
             return self._forward_fused(x)
         return self._move(x, context, inverse=False)
 
@@ -211,11 +217,8 @@ def _radial_family(family: Family | str | None) -> Family:
 
 def _starting_series(family: Family, terms: int) -> Tensor:
     """Coefficients `(n_params, terms)` of the identity map, with every stack's members narrow."""
-    if isinstance(family, Chain):
-        return torch.cat([_starting_series(link, terms) for link in family.families])
     series = torch.zeros(family.n_params, terms)
-    if isinstance(family, Stack):
-        series[1 :: family.member_params, 0] = _STARTING_RAW_WIDTH
+    series[:, 0] = narrow_identity(family, _STARTING_RAW_WIDTH)
     return series
 
 

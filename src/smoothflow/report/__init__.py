@@ -5,6 +5,7 @@ from typing import Any
 
 # Resolved on first use, so that printing a number does not load matplotlib.
 _HOMES = {
+    "image_sheet": "images",
     "plot_calibration": "checks",
     "plot_classifier": "checks",
     "plot_column": "comparisons",

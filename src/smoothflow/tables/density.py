@@ -11,17 +11,12 @@ from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
+from smoothflow.devices import Device, open_device
 from smoothflow.families import Family
 from smoothflow.flows import Flow
-from smoothflow.storage import stored
+from smoothflow.storage import PathLike, stored
 from smoothflow.tables.errors import TableNotice
-from smoothflow.tables.estimator import (
-    Device,
-    RandomState,
-    TableEstimator,
-    make_random,
-    open_device,
-)
+from smoothflow.tables.estimator import RandomState, TableEstimator, make_random
 from smoothflow.tables.fitting import Data, Fitted, fit_table
 from smoothflow.tables.frames import Names, as_frame, as_table
 from smoothflow.tables.models.interface import TableModel
@@ -32,6 +27,7 @@ from smoothflow.tables.questions.posterior import accuracy
 from smoothflow.tables.schema.columns import Categorical
 from smoothflow.tables.schema.planning import make_request
 from smoothflow.tables.splitting import Budget
+from smoothflow.training.team import current_team
 from smoothflow.validation import require_count
 
 _STOP_REASONS = {
@@ -107,6 +103,7 @@ class FlowDensity(DensityMixin, TableEstimator):
         groups: Any = None,
         validation: Any = None,
         stream: Iterable[pd.DataFrame] | None = None,
+        checkpoint: PathLike | None = None,
     ) -> Self:
         """Infer the columns of `X`, a data frame or an array, and fit the model. `y` is ignored.
 
@@ -116,18 +113,23 @@ class FlowDensity(DensityMixin, TableEstimator):
             validation: a table to validate on, in place of rows of `X`.
             stream: further training rows, as shuffled data frames, for a table larger than memory.
                 It is iterated once per epoch. The columns are inferred from `X` alone.
+            checkpoint: a file that is written as the fit goes, and resumed from if it exists.
         """
-        random = make_random(self.random_state)
+        random, team = make_random(self.random_state), current_team()
+        # A resumed fit must hold out the same rows.
+        seed = 0 if checkpoint and self.random_state is None else int(random.integers(2**31))
         budget = Budget(
             max_seconds=self.max_seconds,
             max_steps=self.max_steps,
-            seed=int(random.integers(2**31)),
+            seed=team.agree(seed),
+            checkpoint=checkpoint,
             progress=self.progress,
             device=open_device(self.device),
         )
         table = as_table(X)
         if table.empty:
             raise ValueError(f"The table is empty: it has no {'columns' if len(table) else 'rows'}")
+        team.require_same_rows(len(table))
         names = Names.of(X, table)
         request = make_request(
             names.names,

@@ -8,6 +8,10 @@ def row_number(index: pd.Index, position: int) -> int:
     return int(index[position]) if index.name == "row" else int(position) + 1
 
 
+class NestedCellError(TypeError, ValueError):
+    """scikit-learn expects a TypeError here, and the command line a ValueError."""
+
+
 class TableNotice(UserWarning):
     """Something that a fit decided by itself, such as leaving a column out."""
 

@@ -4,13 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import torch
 from sklearn.base import BaseEstimator
 
 from smoothflow.families import Family
 
 RandomState = int | np.random.Generator | np.random.RandomState | None
-Device = str | torch.device | None
 
 
 def make_random(state: RandomState) -> np.random.Generator:
@@ -23,14 +21,6 @@ def make_random(state: RandomState) -> np.random.Generator:
         raise ValueError(
             f"random_state must be a whole number of at least 0, a generator or None, not {state!r}"
         ) from None
-
-
-def open_device(name: Device) -> torch.device:
-    try:
-        return torch.empty(0, device="cpu" if name is None else name).device
-    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
-        reason = str(error).splitlines()[0][:120]
-        raise ValueError(f"The device {name!r} cannot be used: {reason}") from None
 
 
 class TableEstimator(BaseEstimator):

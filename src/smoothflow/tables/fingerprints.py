@@ -12,9 +12,13 @@ _MOST_KEPT = 50_000
 _LARGEST = 2**31 - 1
 
 
+def row_hashes(values: Array) -> Array:
+    # Adding zero gives −0 the bits of 0.
+    return np.asarray(pd.util.hash_pandas_object(pd.DataFrame(values + 0.0), index=False))
+
+
 def _hashes(values: Array) -> Array:
-    hashes = pd.util.hash_pandas_object(pd.DataFrame(values + 0.0), index=False).to_numpy()
-    return (hashes >> np.uint64(33)).astype(np.int32)
+    return (row_hashes(values) >> np.uint64(33)).astype(np.int32)
 
 
 @stored("table_fingerprints")
@@ -28,9 +32,11 @@ class Fingerprints(Part):
 
     @classmethod
     def of(cls, training: Array, held_out: Array, *, streamed: bool) -> "Fingerprints":
-        hashes = np.unique(_hashes(training))
+        hashes = np.sort(_hashes(training))
+        hashes = hashes[np.diff(hashes, prepend=-1) > 0]
         complete = len(hashes) <= _MOST_KEPT and not streamed
-        unseen = hashes[:0] if complete else np.setdiff1d(_hashes(held_out), hashes)[:_MOST_KEPT]
+        unseen = np.unique(_hashes(held_out[: 0 if complete else None]))
+        unseen = np.setdiff1d(unseen, hashes, assume_unique=True)[:_MOST_KEPT]
         return cls(training=hashes[:_MOST_KEPT], held_out=unseen, complete=complete)
 
     def recognise(self, values: Array) -> Array:

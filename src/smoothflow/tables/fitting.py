@@ -10,7 +10,7 @@ import pandas as pd
 from smoothflow.families import Family, resolve_family
 from smoothflow.storage import stored
 from smoothflow.tables.fingerprints import Fingerprints
-from smoothflow.tables.frames import Names
+from smoothflow.tables.frames import Names, refuse_nested_cells
 from smoothflow.tables.models.baseline import baseline_name, baseline_scores
 from smoothflow.tables.models.column_training import fit_columns
 from smoothflow.tables.models.interface import TableModel
@@ -126,6 +126,7 @@ def _split(
     data: Data, request: Request, fraction: float | None, random: np.random.Generator
 ) -> tuple[Schema, Rows, Rows]:
     table, groups = data.table, data.groups
+    refuse_nested_cells(table, request.given + request.modelled)
     weights = _weights_of(table, data.weights)
     if isinstance(groups, str):
         groups = table[known_names(groups, table.columns)[0]]

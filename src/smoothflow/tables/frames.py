@@ -1,13 +1,17 @@
 """Users' arrays and data frames as tables with text names, and back."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 from sklearn.utils import check_array
 
 from smoothflow.storage import stored
+from smoothflow.tables.errors import NestedCellError
 from smoothflow.tables.parts import Part
 
 
@@ -22,7 +26,9 @@ def as_frame(data: Any) -> pd.DataFrame | None:
     if isinstance(data, pd.DataFrame):
         return data
     is_structured = isinstance(data, np.ndarray) and data.dtype.names
-    return pd.DataFrame(data) if isinstance(data, dict) or is_structured else None
+    # SciPy's sparse dictionary of keys is a dict too.
+    is_mapping = isinstance(data, dict) and not issparse(data)
+    return pd.DataFrame(data) if is_mapping or is_structured else None
 
 
 def as_table(data: Any) -> pd.DataFrame:
@@ -31,11 +37,21 @@ def as_table(data: Any) -> pd.DataFrame:
     if frame is None:
         array = check_array(data, dtype=None, ensure_all_finite=False, ensure_min_samples=0)
         names = [f"x{place}" for place in range(array.shape[1])]
-        return pd.DataFrame(array, columns=names).infer_objects()
+        frame = pd.DataFrame(array, columns=names).infer_objects()
     table = frame.set_axis([str(name) for name in frame.columns], axis=1)
     for name in table.columns[table.columns.duplicated()]:
         raise ValueError(f"The table has two columns called {name!r}: rename one")
     return table
+
+
+def refuse_nested_cells(table: pd.DataFrame, names: Iterable[str]) -> None:
+    """Refuse columns whose cells are lists, dictionaries or arrays, as Parquet's can be."""
+    for name in [name for name in names if table[name].dtype == object]:
+        for cell in filterfalse(pd.api.types.is_hashable, table[name]):
+            raise NestedCellError(
+                f"Column {name!r} holds a {type(cell).__name__}, but each cell of the argument "
+                "must be a string, a time or a number: leave it out with columns="
+            )
 
 
 @stored("table_names")

@@ -9,10 +9,11 @@ from sklearn.base import RegressorMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
+from smoothflow.devices import Device, open_device
 from smoothflow.families import Family
 from smoothflow.storage import stored
 from smoothflow.tables.density import FlowDensity
-from smoothflow.tables.estimator import Device, RandomState, TableEstimator, open_device
+from smoothflow.tables.estimator import RandomState, TableEstimator
 from smoothflow.tables.frames import Names, as_table
 from smoothflow.tables.parts import Array
 from smoothflow.tables.questions.predictions import Prediction, checked_levels, predict

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from smoothflow.storage import PathLike
 from smoothflow.tables.parts import Array
 from smoothflow.validation import require_count, require_positive
 
@@ -43,6 +44,7 @@ class Budget:
     seed: int
     progress: bool | None
     device: torch.device
+    checkpoint: PathLike | None
     started: float = field(default_factory=time.perf_counter)
 
     def __post_init__(self) -> None:

@@ -9,7 +9,7 @@ from smoothflow.flows.flow import Flow
 from smoothflow.layers import LU, Coupling, Layer, Permutation, Rotation, Standardize
 from smoothflow.layers.linear_coupling import LinearCoupling
 from smoothflow.randomness import make_generator
-from smoothflow.training.likelihood import Rows, _split, checked_rows, fit
+from smoothflow.training.likelihood import Rows, checked_rows, fit, split_rows
 from smoothflow.training.result import FitResult
 
 
@@ -37,7 +37,7 @@ def fit_blockwise(
         raise ValueError("a fit block by block takes no checkpoint; use fit")
     generator = make_generator(seed)
     rows = checked_rows(flow, data, None, weights)
-    chosen, held_out = _split(flow, rows, validation, generator)
+    chosen, held_out = split_rows(flow, rows, validation, generator)
     rows = rows.take(chosen)
     results = []
     blocks = _blocks(flow)

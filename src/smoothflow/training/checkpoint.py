@@ -76,8 +76,8 @@ def read_checkpoint(
     weights: Weights,
     optimizer: torch.optim.Optimizer,
     generator: torch.Generator | None,
-) -> Tally:
-    """Put a checkpoint's state into the weights, optimiser and generator, and return its tally."""
+) -> tuple[Tally, dict[str, Tensor]]:
+    """Restore the weights, optimiser and generator. Returns the tally and the objective's state."""
     content, tensors = read_container(path, "checkpoint")
     targets = _in_place(weights)
     saved = {name for name in tensors if name.startswith(("live.", "best.", "averaged."))}
@@ -92,4 +92,5 @@ def read_checkpoint(
     optimizer.load_state_dict({**optimizer.state_dict(), "state": states})
     if generator is not None:
         generator.set_state(tensors["generator"])
-    return Tally(**{**content, "history": [Check(*check) for check in content["history"]]})
+    tally = Tally(**{**content, "history": [Check(*check) for check in content["history"]]})
+    return tally, with_prefix(tensors, "objective.")

@@ -4,12 +4,12 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from smoothflow.devices import Device, open_device
 from smoothflow.flows.flow import Flow
 from smoothflow.randomness import make_generator
 from smoothflow.sampling.energy import EnergyError, EnergyFunction
@@ -30,13 +30,15 @@ from smoothflow.training.energy_start import (
 from smoothflow.training.likelihood import default_learning_rate
 from smoothflow.training.loop import Settings, train
 from smoothflow.training.result import FitResult
-from smoothflow.training.soap import Soap
+from smoothflow.training.team import current_team, unwrapped
 from smoothflow.validation import require_count, require_positive
 
 _MOST_WALKERS = 128
 _EXPLORING_SHARE = 0.4
 # Beyond this width the eigenbases cost more time than their better steps save.
 _WIDEST_FOR_SOAP = 512
+# Path gradients shrink quickly as a flow improves, so old ones must be forgotten soon.
+_MEMORY = 0.95
 
 
 def fit_energy(
@@ -59,6 +61,7 @@ def fit_energy(
     seed: int | None = None,
     progress: bool | None = None,
     checkpoint: PathLike | None = None,
+    device: Device = None,
 ) -> FitResult:
     """Fit `flow` to the density exp(−energy), in place. It ends by itself.
 
@@ -83,16 +86,19 @@ def fit_energy(
     The other options are those of `fit`. The loss is E_q[log q + energy], which is at least −log Z.
     """
     began = time.perf_counter()
+    flow, team = unwrapped(flow), current_team()
+    if device is not None:
+        flow.to(open_device(device))
     target = Target(flow, energy)
     has_budget = max_seconds is not None or max_steps is not None
     defaults = _defaults(flow, has_budget)
     learning_rate = defaults["learning_rate"] if learning_rate is None else learning_rate
-    optimizer = defaults["optimizer"]
     settings = Settings(
         max_seconds=max_seconds,
         max_steps=max_steps,
         learning_rate=learning_rate,
-        optimizer=optimizer and partial(optimizer, learning_rate=learning_rate),
+        optimizer=defaults["optimizer"],
+        memory=_MEMORY,
         patience=patience,
         tolerance=defaults["tolerance"],
         seed=seed,
@@ -101,7 +107,7 @@ def fit_energy(
     )
     batch_size = defaults["batch_size"] if batch_size is None else batch_size
     stages = defaults["stages"] if stages is None else stages
-    require_count("batch_size", batch_size, least=2)
+    batch_size = max(2, -(-require_count("batch_size", batch_size, least=2) // team.size))
     require_positive("reference_weight", reference_weight)
     phases = Phases(flow, stages, anneal, has_budget=has_budget)
     if bounds is not None:
@@ -125,7 +131,8 @@ def fit_energy(
         seconds = _EXPLORING_SHARE * (max_seconds or math.inf)
         walkers, kept = _begin(target, explore, start, reference, batch_size, generator, seconds)
         draws = (defaults["validation_draws"],)
-        kept["noise"] = flow.base.sample(draws, target.device_generator(generator)).detach()
+        kept["noise"] = flow.base.sample(draws, target.device_generator(generator)).detach().cpu()
+        walkers, kept = team.agree((walkers, kept))
     if len(kept["rows"]):
         initialize(flow, energy, kept["rows"])
         target = Target(flow, energy)
@@ -143,8 +150,6 @@ def fit_energy(
         kept=kept,
         steps_per_check=defaults["steps_per_check"],
     )
-    if saved is not None:
-        objective.restore_counts(saved["counts"])
     try:
         return train(flow, objective, replace(settings, spent_seconds=time.perf_counter() - began))
     finally:
@@ -156,10 +161,11 @@ def _defaults(flow: Flow, has_budget: bool) -> dict[str, Any]:
     is_large = math.prod(flow.event_shape) >= 256
     is_vector = len(flow.event_shape) == 1
     sides = [max(each.weight.shape) for each in flow.modules() if isinstance(each, nn.Linear)]
+    widest = max(sides, default=0)
     return {
         "batch_size": 64 if is_large else 128,
         "learning_rate": default_learning_rate(flow),
-        "optimizer": Soap if is_vector and 0 < max(sides, default=0) <= _WIDEST_FOR_SOAP else None,
+        "optimizer": "soap" if is_vector and 0 < widest <= _WIDEST_FOR_SOAP else "adamw",
         "stages": (),
         "explore": is_vector,
         "steps_per_check": 25,

@@ -37,6 +37,7 @@ class EnergyObjective:
     steps_per_check: int
     steps: int = 0
     forbidden_share: float = 0.0
+    draws_apart = True
 
     def __post_init__(self) -> None:
         self.flow, self.slopes = self.target.inner, forgiving_slopes(self.target)
@@ -55,8 +56,9 @@ class EnergyObjective:
             **self.kept,
         }
 
-    def restore_counts(self, counts: Tensor) -> None:
-        steps, self.forbidden_share, stage, began, self.phases.began_share = counts.tolist()
+    def resume(self, state: dict[str, Tensor]) -> None:
+        steps, self.forbidden_share, stage, began, share = state["counts"].tolist()
+        self.phases.began_share = share
         self.steps, self.phases.stage, self.phases.began_step = int(steps), int(stage), int(began)
 
     def loss(self, progress: float) -> Tensor:

@@ -4,6 +4,7 @@ import math
 import time
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
@@ -15,6 +16,8 @@ from smoothflow.training.checkpoint import Tally, read_checkpoint, write_checkpo
 from smoothflow.training.progress import progress_bar
 from smoothflow.training.result import Check, FitResult, Reason
 from smoothflow.training.schedule import Settings
+from smoothflow.training.soap import Soap
+from smoothflow.training.team import Team, current_team
 from smoothflow.training.weights import Weights
 
 __all__ = ["Objective", "Settings", "train"]
@@ -25,13 +28,16 @@ _CLIP = 2.0
 _MOST_TROUBLE = 10.0
 _TROUBLE_FADING = 0.95
 _MOST_RECOVERIES = 3
+# A loss can also run away and stay finite, to this multiple of the best one.
+_EXPLOSION = 1e4
 
 
 class Objective(Protocol):
     """What the loop minimises.
 
-    Three members are optional. A `generator` and the tensors of `state()` join the checkpoints.
-    While `is_opening` is true, a stalled validation loss does not end the run.
+    Some members are optional. A `generator` and the tensors of `state()` join the checkpoints, and
+    `resume(state)` gets those back. While `is_opening` is true, a stalled validation loss does not
+    end the run. If it `draws_apart`, each process of a team gets a generator of its own.
     """
 
     steps_per_check: int
@@ -50,12 +56,17 @@ def train(module: nn.Module, objective: Objective, settings: Settings) -> FitRes
     to zero and ends. A budget lowers it in the same way. A non-finite step is skipped; many of
     them send the run back to the best weights at half the rate, and in the end stop it.
     """
-    with seeded(settings.seed), torch.enable_grad(), progress_bar(settings.progress) as show:
-        run = _Run(module, objective, settings, show)
+    team = current_team()
+    settings = replace(settings, max_seconds=team.agree(settings.max_seconds))
+    bar = progress_bar(settings.progress if team.rank == 0 else False)
+    with seeded(settings.seed), torch.enable_grad(), bar as show:
+        run = _Run(module, objective, settings, team, show)
         try:
             reason = run.until_done()
         except KeyboardInterrupt:
             reason = "interrupted"
+            # The other processes stop wherever the signal found them.
+            run.team = team._replace(size=1)
             run.save_checkpoint()
             run.check()
         finally:
@@ -85,25 +96,34 @@ class _Run:
         module: nn.Module,
         objective: Objective,
         settings: Settings,
+        team: Team,
         show: Callable[[Check, float], None],
     ) -> None:
         self.module, self.objective, self.settings, self.show = module, objective, settings, show
-        self.weights = Weights(module, average=settings.average)
-        if not self.weights.live:
+        if not any(each.requires_grad for each in module.parameters()):
             raise ValueError("the model has no trainable parameters")
+        self.team, self.loss = team, team.averaging(module, objective.loss)
+        self.weights = Weights(module, average=settings.average)
         self.optimizer = _make_optimizer(module, settings)
         self.peak_rates = [group["lr"] for group in self.optimizer.param_groups]
         self.generator = getattr(objective, "generator", None)
         self.tally = Tally(seconds=settings.spent_seconds)
-        if settings.checkpoint is not None and Path(settings.checkpoint).exists():
-            self.tally = read_checkpoint(
+        if settings.checkpoint is not None and team.agree(Path(settings.checkpoint).exists()):
+            self.tally, state = read_checkpoint(
                 settings.checkpoint, self.weights, self.optimizer, self.generator
             )
+            if hasattr(objective, "resume"):
+                objective.resume(state)
+        if self.generator is not None and team.rank and getattr(objective, "draws_apart", False):
+            draws = torch.randint(2**62, (team.size,), generator=self.generator)
+            self.generator.manual_seed(int(draws[team.rank]))
         self.started = time.perf_counter() - self.tally.seconds
+        (self.agreed_seconds,) = team.mean(self.tally.seconds)
         self.losses: list[float] = []
 
     def seconds(self) -> float:
-        return time.perf_counter() - self.started
+        """A team reads one clock, or its members would stop at different steps."""
+        return self.agreed_seconds if self.team.size > 1 else time.perf_counter() - self.started
 
     def until_done(self) -> Reason:
         tally = self.tally
@@ -114,6 +134,7 @@ class _Run:
             self._step()
             if tally.steps % self.objective.steps_per_check == 0:
                 self.check()
+                self._recover_if_exploded()
                 self._cool_down_if_stalled()
             if self.seconds() - tally.seconds > self.settings.checkpoint_seconds:
                 self.save_checkpoint()
@@ -140,9 +161,11 @@ class _Run:
         tally, seconds = self.tally, self.seconds()
         for parameter in self.weights.live:
             parameter.grad = None
-        loss = self.objective.loss(self.settings.used(tally.steps, seconds))
-        value = loss.item()
-        if math.isfinite(value) and self._clipped_backward(loss):
+        loss = self.loss(self.settings.used(tally.steps, seconds))
+        if loss.requires_grad:
+            loss.backward()
+        value, self.agreed_seconds = self.team.mean(loss.item(), time.perf_counter() - self.started)
+        if math.isfinite(value) and self._clip():
             self._set_rate(seconds)
             self.optimizer.step()
             self.losses.append(value)
@@ -152,15 +175,23 @@ class _Run:
         tally.steps += 1
         self.weights.update_average(tally.steps)
         if tally.trouble > _MOST_TROUBLE:
-            self.weights.restore_best()
-            self.optimizer.state.clear()
-            tally.recoveries += 1
-            tally.trouble = tally.typical_norm = 0.0
+            self._recover()
         tally.trouble *= _TROUBLE_FADING
 
-    def _clipped_backward(self, loss: Tensor) -> bool:
-        """Compute and clip the gradient, and say whether it is finite."""
-        loss.backward()
+    def _recover(self) -> None:
+        self.weights.restore_best()
+        self.optimizer.state.clear()
+        self.tally.recoveries += 1
+        self.tally.trouble = self.tally.typical_norm = 0.0
+
+    def _recover_if_exploded(self) -> None:
+        last, best = self.tally.history[-1], self.tally.best_loss
+        # Both losses, since one wild row can do this to either.
+        if min(last.train_loss, last.validation_loss) > best + _EXPLOSION * (1 + abs(best)):
+            self._recover()
+
+    def _clip(self) -> bool:
+        """Clip the gradient, and say whether it is finite."""
         gradients = [each.grad for each in self.weights.live if each.grad is not None]
         norm = torch.nn.utils.get_total_norm(gradients, foreach=True).item()
         if not math.isfinite(norm):
@@ -197,7 +228,7 @@ class _Run:
         tally = self.tally
         self.module.eval()
         with torch.no_grad():
-            loss = float(self.objective.validation_loss())
+            loss = self.team.agree(float(self.objective.validation_loss()))
         self.module.train()
         if math.isfinite(loss) and loss < tally.best_loss:
             self.weights.keep_as_best()
@@ -221,7 +252,7 @@ class _Run:
 
     def save_checkpoint(self) -> None:
         self.tally.seconds = self.seconds()
-        if self.settings.checkpoint is not None:
+        if self.settings.checkpoint is not None and self.team.rank == 0:
             state: dict[str, Tensor] = getattr(self.objective, "state", dict)()
             path = self.settings.checkpoint
             write_checkpoint(path, self.tally, self.weights, self.optimizer, self.generator, state)
@@ -229,11 +260,16 @@ class _Run:
 
 def _make_optimizer(module: nn.Module, settings: Settings) -> torch.optim.Optimizer:
     parameters = [each for each in module.parameters() if each.requires_grad]
-    if settings.optimizer is not None:
-        return settings.optimizer(parameters)
-    # Biases and a family's own raw parameters are vectors, and are not pulled towards zero.
+    # Biases and a family's own raw parameters are not pulled towards zero.
+    biases = {id(each) for name, each in module.named_parameters() if "bias" in name}
+    is_matrix = {id(each): each.ndim > 1 and id(each) not in biases for each in parameters}
     groups = [
-        {"params": [p for p in parameters if p.ndim > 1], "weight_decay": settings.weight_decay},
-        {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0},
+        {
+            "params": [each for each in parameters if is_matrix[id(each)] == kind],
+            "weight_decay": decay,
+        }
+        for kind, decay in ((True, settings.weight_decay), (False, 0.0))
     ]
+    if settings.optimizer == "soap":
+        return Soap(groups, learning_rate=settings.learning_rate, memory=settings.memory)
     return torch.optim.AdamW(groups, lr=settings.learning_rate, betas=(0.9, 0.99), fused=True)

@@ -11,7 +11,7 @@ _EXPLANATIONS = {
     "converged": "the validation loss stopped improving",
     "max_steps": "the steps were used up",
     "max_seconds": "the time was used up",
-    "diverged": "the loss or its gradient kept turning non-finite, also at lower learning rates",
+    "diverged": "the loss or its gradient kept blowing up, also at lower learning rates",
     "interrupted": "it was interrupted",
 }
 

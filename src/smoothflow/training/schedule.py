@@ -1,10 +1,6 @@
 """When a run ends, and the learning rate on the way there."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-
-import torch
-from torch import nn
 
 from smoothflow.storage import PathLike
 from smoothflow.validation import require_count, require_positive
@@ -35,11 +31,14 @@ class Settings:
     checkpoint_seconds: float = 30.0
     spent_seconds: float = 0.0
     """Time that went into preparing a new run, and counts towards `max_seconds`."""
-    optimizer: Callable[[list[nn.Parameter]], torch.optim.Optimizer] | None = None
-    """Builds an optimiser in place of AdamW. The schedule scales each group's own rate."""
+    optimizer: str = "adamw"
+    memory: float = 0.99
+    """The share of the gradients' second moments that a step of SOAP keeps."""
 
     def __post_init__(self) -> None:
         require_positive("learning_rate", self.learning_rate)
+        if self.optimizer not in ("adamw", "soap"):
+            raise ValueError(f"optimizer must be adamw or soap, not {self.optimizer!r}")
         if self.max_seconds is not None:
             require_positive("max_seconds", self.max_seconds)
         if self.max_steps is not None:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 _MOMENTUM = 0.9
+_WARM_UP_STEPS = 40
 # The covariances change quickly at first, and ever more slowly afterwards.
 _FIRST_STEPS, _FEWEST_STEPS_PER_BASIS, _MOST_STEPS_PER_BASIS = 5, 20, 80
 # Beyond this length, a side's eigenbasis costs more time than its better steps save.
@@ -17,21 +18,14 @@ _SIDES = ("rows", "columns")
 class Soap(torch.optim.Optimizer):
     """Needs several times fewer steps than Adam where gradients are precise and networks small.
 
-    A parameter of three axes is a stack of matrices, which share their two bases unless they are
-    `separate`. One of more axes is a convolution, with a row per output channel. Vectors get plain
-    AdamW. `memory` is the share of the gradients' second moments that a step keeps.
+    A parameter of three axes is a stack of matrices that share their two bases. One of more axes
+    is a convolution, with a row per output channel. Vectors get plain AdamW. `memory` is the share
+    of the gradients' second moments that a step keeps.
     """
 
-    def __init__(
-        self,
-        parameters: Iterable[Any],
-        *,
-        learning_rate: float,
-        memory: float = 0.95,
-        separate: bool = False,
-    ) -> None:
-        super().__init__(parameters, {"lr": learning_rate, "weight_decay": 0.0})
-        self.memory, self.separate = memory, separate
+    def __init__(self, groups: Iterable[Any], *, learning_rate: float, memory: float) -> None:
+        super().__init__(groups, {"lr": learning_rate})
+        self.memory = memory
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -52,7 +46,9 @@ class Soap(torch.optim.Optimizer):
             for each, state, move in zip(live, states, moves, strict=True):
                 count = state["step"]
                 rate = group["lr"] * (1 - self.memory**count) ** 0.5 / (1 - _MOMENTUM**count)
-                each.sub_(_rotated(state, move, inwards=False).view_as(each), alpha=rate)
+                # Layers that join a run late would miss the schedule's own warm-up.
+                rate *= min(1.0, count / _WARM_UP_STEPS)
+                each.sub_(_rotated(state, move, inwards=False).reshape(each.shape), alpha=rate)
 
     def _observe(self, state: dict[str, Any], gradient: Tensor) -> Tensor:
         """Add a gradient to the statistics, and return it in the eigenbasis."""
@@ -77,7 +73,7 @@ class Soap(torch.optim.Optimizer):
     def _add_covariances(self, state: dict[str, Any], gradient: Tensor) -> None:
         for side, matrix in zip(_SIDES, (gradient, gradient.mT), strict=True):
             if matrix.shape[-2] <= _LONGEST_SIDE:
-                matrix = matrix if self.separate else matrix.movedim(-2, 0).flatten(1)
+                matrix = matrix.movedim(-2, 0).flatten(1)
                 product = matrix @ matrix.mT
                 state[side] = product.add_(state[side], alpha=0.95) if side in state else product
 

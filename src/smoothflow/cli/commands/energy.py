@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
-from smoothflow.cli.console import check_output, notice, print_table, print_verdict
-from smoothflow.cli.energies import Device, open_device, quiet_sampling
+from smoothflow.cli.console import check_output, end_if_follower, notice, print_table, print_verdict
+from smoothflow.cli.energies import quiet_sampling
 from smoothflow.cli.energy_inputs import (
     function_in,
     parameter_names,
@@ -14,7 +14,7 @@ from smoothflow.cli.energy_inputs import (
     parse_starts,
     users_code,
 )
-from smoothflow.cli.options import MaxSeconds, MaxSteps, Seed
+from smoothflow.cli.options import Device, MaxSeconds, MaxSteps, Seed
 
 if TYPE_CHECKING:
     from smoothflow.flows import Flow
@@ -62,7 +62,7 @@ def energy(
     max_seconds: MaxSeconds = None,
     max_steps: MaxSteps = None,
     seed: Seed = None,
-    device: Device = "cpu",
+    device: Device = None,
     names: Annotated[str | None, _target(metavar="A,B", help="Default: x0, x1, ...")] = None,
     bounds: Annotated[
         list[str] | None,
@@ -107,6 +107,7 @@ def energy(
     check_output(checkpoint)
 
     import smoothflow as sf
+    from smoothflow.devices import open_device
     from smoothflow.report.energy_report import energy_page
 
     place = open_device(device)
@@ -133,6 +134,7 @@ def energy(
                 seed=seed,
                 checkpoint=checkpoint,
             )
+            end_if_follower()
             notice(fit.message)
             folder.mkdir(exist_ok=True)
             sf.save(flow, folder / "model.safetensors")

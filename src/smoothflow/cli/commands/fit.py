@@ -3,14 +3,16 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from smoothflow.cli.console import check_inputs, check_output, check_page_output
+from smoothflow.cli.console import check_inputs, check_output, check_page_output, refuse_options
 from smoothflow.cli.options import (
     Columns,
+    DataPath,
+    Device,
     MaxSeconds,
     MaxSteps,
     Reading,
     Seed,
-    TablePath,
+    holds_images,
     with_reading_options,
 )
 
@@ -25,9 +27,13 @@ def _training(*flags: str, **settings: Any) -> Any:
     return Option(*flags, rich_help_panel="Model and validation", **settings)
 
 
+def _image(*flags: str, **settings: Any) -> Any:
+    return Option(*flags, rich_help_panel="Images", **settings)
+
+
 @with_reading_options
 def fit(
-    table: TablePath,
+    table: DataPath,
     *,
     output: Annotated[
         Path, Option("--output", "-o", metavar="MODEL", help="The .safetensors file to write.")
@@ -89,29 +95,58 @@ def fit(
         float | None,
         _training(metavar="SHARE", help="The share of rows to hold out. Default: 0.1 to 0.15."),
     ] = None,
-    device: Annotated[
-        str | None, _training(metavar="NAME", help="Where to train: cpu (default), cuda or cuda:N.")
+    checkpoint: Annotated[
+        Path | None, _training(metavar="FILE", help="Save progress here, and resume from it.")
+    ] = None,
+    device: Device = None,
+    preset: Annotated[
+        str | None, _image(metavar="NAME", help="small (default), or cifar10 for a GPU.")
+    ] = None,
+    classes: Annotated[
+        bool, _image("--classes", help="Condition on subfolders, or on an array of labels.")
+    ] = False,
+    recompute: Annotated[
+        bool, _image("--recompute", help="Save memory by recomputing activations.")
+    ] = False,
+    mixed_precision: Annotated[
+        bool, _image("--mixed-precision", help="Train the networks in bfloat16.")
+    ] = False,
+    batch_size: Annotated[
+        int | None, _image(min=1, metavar="N", help="Images per step. Default: 32.")
     ] = None,
     reading: Reading,
 ) -> None:
-    """Fit a model of a table's rows, and save it."""
+    """Fit a model of a table's rows, or of images, and save it."""
     if output.suffix.lower() in _TABLE_SUFFIXES or str(output) == "-":
         raise ValueError(f"-o names the model file, such as model.safetensors, not {output}")
     check_output(output, inputs=[table, validation])
     if report is not None:
         check_page_output(report, inputs=[table, validation, output])
+    check_output(checkpoint, inputs=[table, validation, output])
     check_inputs(table, validation)
-    training = {
-        "model": model,
-        "family": family,
+    training: dict[str, Any] = {
         "max_seconds": max_seconds,
         "max_steps": max_steps,
-        "validation_fraction": validation_fraction,
         "device": device,
-        "random_state": seed,
     }
+    images_only = {"batch_size": batch_size, "mixed_precision": mixed_precision}
+    if holds_images(table):
+        columns_only = {"columns": columns, "given": given, "target": target, "type": types}
+        columns_only |= {"rule": rules, "weights": weights, "groups": groups}
+        whole_table = {"model": model != "columns", "report": report, "validation": validation}
+        refuse_options("images", **columns_only, **whole_table)
+
+        from smoothflow.cli.images import fit_images
+
+        design = {"family": family, "preset": preset or "small", "recompute": recompute}
+        training |= {"validation": validation_fraction, "seed": seed, "checkpoint": checkpoint}
+        fit_images(table, output, design, training | images_only, by_class=classes)
+        return
+    refuse_options("a table", preset=preset, classes=classes, recompute=recompute, **images_only)
+    training |= {"model": model, "family": family, "validation_fraction": validation_fraction}
 
     from smoothflow.cli.table_fit import Roles, fit_table
 
     roles = Roles(columns, given, target, types, rules, weights, groups)
-    fit_table(table, reading, output, roles, training, validation=validation, report=report)
+    files = {"validation": validation, "report": report, "checkpoint": checkpoint}
+    fit_table(table, reading, output, roles, training, seed=seed, **files)

@@ -4,6 +4,7 @@ from typer import Option
 
 from smoothflow.cli.console import check_inputs, check_output
 from smoothflow.cli.options import (
+    Device,
     ModelPath,
     Reading,
     Seed,
@@ -36,12 +37,13 @@ def impute(
         bool, Option(help="Add a column, imputed, that names each row's filled cells.")
     ] = True,
     seed: Seed = None,
+    device: Device = None,
     reading: Reading,
 ) -> None:
     """Fill a table's gaps from the rest of each row. All other cells stay as they are."""
     check_output(output, inputs=[model, table])
     check_inputs(table)
-    fitted = table_model(load_model(model), model)
+    fitted = table_model(load_model(model, device), model)
 
     from smoothflow.cli.table_answers import impute_table
 

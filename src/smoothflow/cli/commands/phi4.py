@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option
 
-from smoothflow.cli.console import check_output, notice, print_table, print_verdict
-from smoothflow.cli.energies import Device, open_device, quiet_sampling
-from smoothflow.cli.options import MaxSeconds, MaxSteps, Seed
+from smoothflow.cli.console import check_output, end_if_follower, notice, print_table, print_verdict
+from smoothflow.cli.energies import quiet_sampling
+from smoothflow.cli.options import Device, MaxSeconds, MaxSteps, Seed
 
 if TYPE_CHECKING:
     from smoothflow.flows import Flow
@@ -59,7 +59,7 @@ def phi4(
     max_seconds: MaxSeconds = None,
     max_steps: MaxSteps = None,
     seed: Seed = None,
-    device: Device = "cpu",
+    device: Device = None,
     design: Annotated[
         Literal["coarse_to_fine", "coupling"], _training(help="How the flow is wired.")
     ] = "coarse_to_fine",
@@ -96,6 +96,7 @@ def phi4(
     import numpy as np
 
     import smoothflow as sf
+    from smoothflow.devices import open_device
     from smoothflow.report.lattice_report import lattice_page, observables_table
     from smoothflow.storage import atomic_path
 
@@ -109,6 +110,7 @@ def phi4(
         notice(f"Resuming from {checkpoint}." if checkpoint.exists() else "Training the flow.")
         budget = {"max_seconds": max_seconds, "max_steps": max_steps, "batch_size": batch_size}
         fit = sf.fit_energy(flow, action, seed=seed, checkpoint=checkpoint, **budget)
+        end_if_follower()
         notice(fit.message)
         sf.save(flow, output / "model.safetensors")
     else:

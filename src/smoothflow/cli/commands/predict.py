@@ -3,7 +3,14 @@ from typing import Annotated
 from typer import Option
 
 from smoothflow.cli.console import check_inputs, check_output
-from smoothflow.cli.options import ModelPath, Reading, TableOutput, TablePath, with_reading_options
+from smoothflow.cli.options import (
+    Device,
+    ModelPath,
+    Reading,
+    TableOutput,
+    TablePath,
+    with_reading_options,
+)
 from smoothflow.cli.tables import load_model, table_model
 
 
@@ -20,13 +27,14 @@ def predict(
     quantiles: Annotated[
         str, Option(metavar="P,Q", help="The levels of the quantiles, between 0 and 1.")
     ] = "0.05,0.5,0.95",
+    device: Device = None,
     reading: Reading,
 ) -> None:
     """Add a column's mean and quantiles given the rest of each row, or its class probabilities."""
     levels = _levels(quantiles)
     check_output(output, inputs=[model, table])
     check_inputs(table)
-    fitted = table_model(load_model(model), model)
+    fitted = table_model(load_model(model, device), model)
 
     from smoothflow.cli.table_answers import predict_table
 

@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Option
 
 from smoothflow.cli.console import check_inputs, check_page_output
-from smoothflow.cli.options import ModelPath, Reading, Seed, TablePath, with_reading_options
+from smoothflow.cli.options import Device, ModelPath, Reading, Seed, TablePath, with_reading_options
 from smoothflow.cli.results import report_on
 from smoothflow.cli.tables import load_model, open_table, table_model
 
@@ -24,13 +24,14 @@ def report(
         Path | None, Option(metavar="TABLE", help="A further table of rows not used in training.")
     ] = None,
     seed: Seed = None,
+    device: Device = None,
     reading: Reading,
 ) -> None:
     """Check a model against its table, or a new one, and write one HTML page."""
     page = output or model.with_suffix(".html")
     check_page_output(page, inputs=[model, table, validation])
     check_inputs(table, validation)
-    fitted = table_model(load_model(model), model)
+    fitted = table_model(load_model(model, device), model)
 
     from smoothflow.cli.table_answers import rows_to_check
 

@@ -63,7 +63,7 @@ class Conditional:
 
     def _from_base(self, z: Array) -> Array:
         heads, base = self.heads, torch.from_numpy(z).float()[..., None, :]
-        y = self.family.inverse(base, heads.raw.mT)[0].double()
+        y = self.family.inverse(base / heads.base_scale, heads.raw.mT)[0].double()
         x = (y * (-heads.log_scale).exp() + heads.shift)[..., 0, :].numpy()
         return self.mean + self.deviation * x
 

@@ -11,7 +11,7 @@ from smoothflow.tables.schema.columns import BODY, GAP, Cells, Column, Numeric
 PLAIN, WAVE, INDICATOR = 0, 1, 2
 _CYCLES = (86400.0, 7 * 86400.0, 365.2425 * 86400.0)
 # Detail starts faint, and a network turns it up only where it helps.
-_DETAIL = 0.3
+_DETAIL = 0.15
 
 
 class Feature(NamedTuple):
@@ -70,7 +70,7 @@ def features_of(column: Column, first: int, octaves: int) -> list[Feature]:
 
     if len(column.common) and octaves:
         codes = len(column.possible_states) + np.arange(len(column.common))
-        features += [Feature(first, INDICATOR, 0, code, 2 * _DETAIL) for code in codes.tolist()]
+        features += [Feature(first, INDICATOR, 0, code, 3 * _DETAIL) for code in codes.tolist()]
         octaves = 1
     if column.period is not None:
         return features + waves(first + 3, max(octaves, 1), 1)

@@ -39,7 +39,7 @@ class Targets(NamedTuple):
 def to_base(family: Family, heads: Heads, x: Tensor) -> tuple[Tensor, Tensor]:
     """The base value and log slope of `x`, of shape (..., column, row)."""
     z, log_slope = family.forward((x - heads.shift) * heads.log_scale.exp(), heads.raw.mT)
-    return z, log_slope + heads.log_scale
+    return z * heads.base_scale, log_slope + (heads.log_scale + heads.base_scale.log())
 
 
 def _log_mass(low: Tensor, high: Tensor) -> Tensor:

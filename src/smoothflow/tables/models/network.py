@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from smoothflow.families import Family
+from smoothflow.kernels import should_fuse
 from smoothflow.storage import stored
 from smoothflow.tables.models.features import INDICATOR, WAVE
 from smoothflow.tables.parts import Array
@@ -19,6 +20,8 @@ _MOST_SHARED_STATES = 2 + MOST_SPIKES
 _LOG_SCALE_BOUND = 10.0
 # Gives the logistic base about unit variance.
 _FIRST_LOG_SCALE = 0.55
+# The residual sum is larger than one layer's output, and would make the heads learn too fast.
+_OUTPUT_GAIN = 0.5
 
 
 class Heads(NamedTuple):
@@ -29,6 +32,7 @@ class Heads(NamedTuple):
     raw: Tensor
     logits: Tensor
     wide_logits: dict[int, Tensor]
+    base_scale: Tensor
 
 
 @stored("table_networks")
@@ -41,6 +45,7 @@ class ColumnNetworks(nn.Module):
 
     mask: Tensor
     features: Tensor
+    base_scale: Tensor
 
     def __init__(
         self,
@@ -55,7 +60,6 @@ class ColumnNetworks(nn.Module):
         super().__init__()
         self._arguments = {"features": features, "reach": reach, "logits": logits}
         self.reach, self.family, self.width, self.depth = reach, family, width, depth
-        self.dropout, self._keeps = 0.0, torch.zeros(0)
         self.sources = features[:, 0]
         self.sizes = [len(each) for each in logits]
         self.wide = [k for k, size in enumerate(self.sizes) if size > _MOST_SHARED_STATES]
@@ -64,6 +68,7 @@ class ColumnNetworks(nn.Module):
         mask = (torch.arange(len(spec)) < torch.tensor(reach)[:, None])[:, None].float()
         self.register_buffer("features", spec, persistent=False)
         self.register_buffer("mask", mask, persistent=False)
+        self.register_buffer("base_scale", torch.ones(count, 1))
 
         gates = spec[:, 4] * mask
         # Indicators are mostly zero, so they add little to a unit's variance.
@@ -75,21 +80,18 @@ class ColumnNetworks(nn.Module):
         outputs = 2 + family.n_params + shared
         hidden = [torch.randn(count, width, width) / width**0.5 for _ in range(depth - 1)]
         self.weights = nn.ParameterList([*hidden, torch.zeros(count, outputs, width)])
-        biases = [
-            torch.randn(count, width + 2, 1) / 2,
-            *(torch.zeros(count, width, 1) for _ in hidden),
-        ]
+        biases = [torch.randn(count, width + 2) / 2, *(torch.zeros(count, width) for _ in hidden)]
         biases[0][:, width:] = 0
-        self.biases = nn.ParameterList([*biases, torch.zeros(count, outputs, 1)])
+        self.biases = nn.ParameterList([*biases, torch.zeros(count, outputs)])
         self.wide_weights = nn.ParameterList(torch.zeros(self.sizes[k], width) for k in self.wide)
         self.wide_biases = nn.ParameterList(
-            torch.tensor(logits[k], dtype=torch.float32)[:, None] for k in self.wide
+            torch.tensor(logits[k], dtype=torch.float32) for k in self.wide
         )
         last = self.biases[-1].data
         last[:, 1], last[:, -shared:] = _FIRST_LOG_SCALE, NEVER
         for k, size in enumerate(self.sizes):
             if k not in self.wide:
-                last[k, outputs - shared :][:size, 0] = torch.tensor(logits[k])
+                last[k, outputs - shared :][:size] = torch.tensor(logits[k])
 
     def arguments(self) -> dict[str, Any]:
         return self._arguments | {"family": self.family, "width": self.width, "depth": self.depth}
@@ -97,6 +99,10 @@ class ColumnNetworks(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.mask.device
+
+    def start_from(self, raw: Tensor) -> None:
+        """Give every column's family these raw parameters, until training moves them."""
+        self.biases[-1].data[:, 2 : 2 + len(raw)] = raw
 
     def owned_by(self, column: int) -> Iterator[Tensor]:
         """Views of the weights of one column's network."""
@@ -113,47 +119,59 @@ class ColumnNetworks(nn.Module):
         x = torch.where(shape == WAVE, torch.addcmul(mark, x, frequency).sin_(), x)
         return torch.where(shape == INDICATOR, x == mark, x)
 
-    def _dropped(self, hidden: Tensor) -> Tensor:
-        """Dropout by a random stretch of one long mask, which is far cheaper than a fresh mask."""
-        if not (self.training and self.dropout):
-            return hidden
-        size = hidden.numel()
-        if len(self._keeps) < 2 * size:
-            kept = torch.rand(2 * size + 10_000) >= self.dropout
-            self._keeps = kept.to(hidden) / (1 - self.dropout)
-        start = int(torch.randint(len(self._keeps) - size, ()))
-        return hidden * self._keeps[start : start + size].view_as(hidden)
-
     def forward(self, features: Tensor, column: int | None = None) -> Heads:
         """The heads of every column, or of one column from the features that it sees."""
+        own = slice(None) if column is None else slice(column, column + 1)
 
-        def own(parameter: Tensor) -> Tensor:
-            return parameter if column is None else parameter[column : column + 1]
+        def part(parameter: Tensor) -> Tensor:
+            return parameter if column is None else parameter[own]
 
-        first = own(self.first) * (own(self.gates) * own(self.mask))
-        if column is not None:
-            first, features = first[..., : self.reach[column]], features[: self.reach[column]]
-        rows = features.shape[1]
-        entry = torch.addmm(own(self.biases[0]).flatten(0, 1), first.flatten(0, 1), features)
-        hidden, skip = entry.view(len(first), self.width + 2, rows).split([self.width, 2], 1)
-        hidden = self._dropped(functional.silu(hidden))
-        for layer in range(self.depth - 1):
-            weight, bias = own(self.weights[layer]), own(self.biases[layer + 1])
-            hidden = hidden + self._dropped(functional.silu(torch.baddbmm(bias, weight, hidden)))
-        hidden = hidden * OUT
-        output = torch.baddbmm(own(self.biases[-1]), own(self.weights[-1]), hidden)
+        reach, wide = self.reach[own], [k for k in self.wide if column in (None, k)]
+        *inner, last = map(part, self.weights)
+        first = part(self.first) * (part(self.gates) * part(self.mask))
+        pairs = zip((first, *inner, last * _OUTPUT_GAIN), map(part, self.biases), strict=True)
+        weights = [each for pair in pairs for each in pair]
+        exposed = [k - (column or 0) for k in wide]
+        output, hidden = run_networks(features, weights, reach, exposed)
+
         n_params = self.family.n_params
-        affine, raw, logits = output.split([2, n_params, output.shape[1] - 2 - n_params], 1)
-        shift, log_scale = (affine + skip).unbind(1)
+        shift, log_scale, raw, logits = output.split(
+            [1, 1, n_params, output.shape[1] - 2 - n_params], 1
+        )
         log_scale = _LOG_SCALE_BOUND * torch.tanh(log_scale / _LOG_SCALE_BOUND)
-        wide = {
-            k: torch.addmm(bias, weight, hidden[k if column is None else 0])
-            for k, weight, bias in zip(self.wide, self.wide_weights, self.wide_biases, strict=True)
-            if column in (None, k)
-        }
+        wide_logits = {}
+        for k, layer in zip(wide, hidden, strict=True):
+            place = self.wide.index(k)
+            weight, bias = self.wide_weights[place], self.wide_biases[place]
+            wide_logits[k] = torch.addmm(bias[:, None], weight, layer, alpha=_OUTPUT_GAIN)
         if column is not None:
-            logits, wide = wide[column][None] if wide else logits[:, : self.sizes[column]], {}
-        return Heads(shift, log_scale, raw, logits, wide)
+            logits = wide_logits.pop(column)[None] if wide else logits[:, : self.sizes[column]]
+        return Heads(
+            shift.squeeze(1), log_scale.squeeze(1), raw, logits, wide_logits, self.base_scale[own]
+        )
 
 
-OUT = 0.5
+def run_networks(
+    features: Tensor, weights: list[Tensor], reach: list[int], exposed: list[int]
+) -> tuple[Tensor, Tensor]:
+    """Each network's outputs, and the last hidden layers of the `exposed` ones.
+
+    `weights` lists each layer's matrices, `(network, output, input)`, and then its biases. The
+    first layer's outputs beyond the hidden width skip ahead, and add to the first outputs.
+    """
+    if features.is_cpu and should_fuse(features, weights[0]):
+        # Imported on first use, since it loads Numba.
+        from smoothflow.kernels.column_networks import run_fused_networks
+
+        return run_fused_networks(features, weights, reach, exposed)
+    first, *inner, last = zip(
+        weights[::2], (bias[..., None] for bias in weights[1::2]), strict=True
+    )
+    width, seen = last[0].shape[2], max(reach)
+    entry = first[0][..., :seen] @ features[:seen] + first[1]
+    hidden = functional.silu(entry[:, :width])
+    for weight, bias in inner:
+        hidden = hidden + functional.silu(torch.baddbmm(bias, weight, hidden))
+    output, skip = torch.baddbmm(last[1], last[0], hidden), entry[:, width:]
+    padding = (0, 0, 0, output.shape[1] - skip.shape[1])
+    return output + functional.pad(skip, padding), hidden[exposed]

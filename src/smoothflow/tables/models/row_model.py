@@ -213,6 +213,7 @@ def fit_rows(
         max_steps=max_steps,
         seed=budget.seed,
         progress=budget.progress,
+        checkpoint=budget.checkpoint,
     )
     history = [
         check._replace(

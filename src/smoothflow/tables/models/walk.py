@@ -68,9 +68,7 @@ class Walk:
     def heads(self) -> Heads:
         assert self.features is not None
         heads = self.network(self.features, self.index - self.schema.given)
-        return Heads(
-            heads.shift.cpu(), heads.log_scale.cpu(), heads.raw.cpu(), heads.logits.cpu(), {}
-        )
+        return Heads._make(part.cpu() if isinstance(part, Tensor) else part for part in heads)
 
     def _bounds(self) -> list[Array]:
         if self.allowed is None or not isinstance(self.column, Numeric):

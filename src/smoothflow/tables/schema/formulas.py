@@ -13,7 +13,7 @@ from smoothflow.storage import stored
 from smoothflow.tables.parts import Array, Part
 from smoothflow.tables.schema.parsing import write_times
 
-CALENDAR_PARTS = ("year", "month", "day", "hour", "minute", "dayofweek", "dayofyear", "date")
+CALENDAR_PARTS = ("year", "month", "day", "hour", "minute", "day_of_week", "day_of_year", "date")
 # Among zones that agree on the data, the best known one is the likeliest to be meant.
 _USUAL_ZONES = ("America/New_York", "America/Chicago", "America/Denver", "America/Los_Angeles")
 _MOST_TERMS = 24
@@ -51,6 +51,11 @@ class Lookup(Part):
         run = np.maximum(np.searchsorted(self.lows, key, side="right") - 1, 0)
         found = (key >= self.lows[run]) & (key <= self.highs[run])
         return np.where(found, self.results[run], np.nan)
+
+    def open_outer_bands(self) -> None:
+        """Where the results name bands of the parent, let the first and last run on for ever."""
+        if np.any(self.lows < self.highs):
+            self.lows[0], self.highs[-1] = -np.inf, np.inf
 
     def renumbered(self, position: list[int]) -> "Lookup":
         return replace(self, parents=[position[parent] for parent in self.parents])

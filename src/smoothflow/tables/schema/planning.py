@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from smoothflow.tables.errors import row_number
+from smoothflow.tables.fingerprints import row_hashes
 from smoothflow.tables.parts import Array
 from smoothflow.tables.schema import constraints
 from smoothflow.tables.schema.columns import Categorical, Column, Numeric
@@ -185,11 +186,11 @@ def _find_formulas(columns: list[Column], values: Array, free: list[int]) -> lis
     formulas: list[Formula | None] = [None] * len(columns)
     free = [index for index in free if columns[index].kind != "constant"]
     # Repeated rows would agree with any formula.
-    values = values[~pd.DataFrame(values).duplicated().to_numpy()]
+    values = values[~pd.Series(row_hashes(values)).duplicated().to_numpy()]
+    screened = values[:: len(values) // _SCREENED_ROWS + 1]
     for parent, column in enumerate(columns):
         if isinstance(column, Numeric) and column.dtype == "datetime" and not formulas[parent]:
             zone = find_zone(values[:, parent], values[:, free], column.zone)
-            screened = values[:: len(values) // _SCREENED_ROWS + 1]
             for child in [i for i in free if i != parent and not _is_taken(formulas, i)]:
                 if find_calendar(screened[:, parent], screened[:, child], parent, zone):
                     formulas[child] = find_calendar(
@@ -201,7 +202,6 @@ def _find_formulas(columns: list[Column], values: Array, free: list[int]) -> lis
         earlier = [i for i in numeric if i < child and formulas[i] is None]
         formulas[child] = find_sum(values, child, earlier, getattr(columns[child], "step", 0.0))
 
-    screened = values[:: len(values) // _SCREENED_ROWS + 1]
     sizes = [len(np.unique(cells)) for cells in screened.T]
     # A column can determine only those with no more values than its own.
     for parent in sorted(range(len(columns)), key=lambda index: -sizes[index]):
@@ -211,14 +211,15 @@ def _find_formulas(columns: list[Column], values: Array, free: list[int]) -> lis
         with np.errstate(invalid="ignore"):
             changes = np.abs(np.diff(ordered, axis=0)) > 0
         ties = np.diff(ordered[:, parent]) == 0
-        plausible = ~changes[ties].any(axis=0) & (
-            (changes.sum(axis=0) < sizes) | (ties.mean() > 0.05)
-        )
+        is_stepped = (changes.sum(axis=0) < sizes) & (np.array(sizes) <= len(screened) / 2)
+        plausible = ~changes[ties].any(axis=0) & (is_stepped | (ties.sum() > 0.05 * len(ties)))
         for child in free:
             if plausible[child] and child != parent and not _is_taken(formulas, child):
                 is_ordered = isinstance(columns[parent], Numeric)
                 key, cells = values[:, parent], values[:, child]
-                formulas[child] = find_lookup(key, cells, parent, ordered=is_ordered)
+                found = formulas[child] = find_lookup(key, cells, parent, ordered=is_ordered)
+                if found is not None and isinstance(columns[child], Categorical):
+                    found.open_outer_bands()
     return formulas
 
 

@@ -1,0 +1,7 @@
+"""Multi-scale flows for grey and colour images."""
+
+from smoothflow.images.builder import image_flow
+from smoothflow.images.flow import ImageFlow, bits_per_dim, to_pixels
+from smoothflow.images.reading import Images, read_images
+
+__all__ = ["ImageFlow", "Images", "bits_per_dim", "image_flow", "read_images", "to_pixels"]

@@ -1,0 +1,171 @@
+"""The table model's residual networks, one for each column, as one call on the CPU.
+
+`tables.models.network.run_networks` is their specification. Each column is one section.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from smoothflow.kernels import blocks
+from smoothflow.kernels.blocks import LINE
+from smoothflow.kernels.cpu_networks import launch, room_to_save
+from smoothflow.kernels.interpreter import Argument
+from smoothflow.kernels.lanes import FLOAT_BYTES, WIDTH
+from smoothflow.kernels.network_script import (
+    CARRIED,
+    SAVED,
+    TABLES,
+    WEIGHTS,
+    Matrix,
+    NetworkScript,
+    lines_from,
+)
+
+FEATURES, OUTPUTS, HIDDEN, _ = TABLES
+
+
+class Design(NamedTuple):
+    """Network k reads `reach[k]` features, and the `exposed` ones also give their last layer."""
+
+    reach: tuple[int, ...]
+    exposed: tuple[int, ...]
+    shapes: tuple[tuple[int, int], ...]
+    """Each linear map's outputs and inputs. The first has more outputs, which skip to the last."""
+
+
+class _ColumnScript(NetworkScript):
+    def __init__(self, design: Design, saves: bool) -> None:
+        super().__init__()
+        self.design, self.saves = design, saves
+        (self.entries, features), *_, (self.outputs, self.width) = design.shapes
+        self.skipped, self.depth = self.entries - self.width, len(design.shapes) - 1
+        self.carried_lines = features + WIDTH
+        self.features = Argument(CARRIED, 0, self.carried_lines * LINE)
+        self.sizes = [self.entries, *[self.width] * (2 * self.depth - 1)]
+        self.saved_lines = sum(self.sizes) * len(design.reach) + WIDTH if saves else 0
+        self.unsaved = self.reserve(sum(self.sizes))
+        self.output, self.spare = self.reserve(self.outputs), self.reserve(self.width)
+        self.move(blocks.gather, lines_from(self.features, features), FEATURES)
+        self.end_section()
+
+    def signals(self, column: int) -> tuple[list[Argument], list[Argument]]:
+        """What each hidden layer has before its activation, and what each linear map reads."""
+        saved = Argument(SAVED, column * sum(self.sizes) * LINE, self.saved_lines * LINE)
+        starts = accumulate(self.sizes[:-1], initial=0)
+        places = [(saved if self.saves else self.unsaved).shifted(at * LINE) for at in starts]
+        return places[: self.depth], [self.features, *places[self.depth :]]
+
+    def matrix(self, index: int, column: int, start: Argument, stride: int) -> Matrix:
+        outputs, inputs = self.design.shapes[index]
+        own = start.shifted(column * outputs * stride * FLOAT_BYTES)
+        return Matrix(own, outputs, inputs if index else self.design.reach[column], stride)
+
+    def weights(self, index: int, column: int) -> Matrix:
+        stride = self.design.shapes[index][1]
+        return self.matrix(index, column, Argument(WEIGHTS + 2 * index), stride)
+
+    def move_results(self, operation: Any, column: int, hidden: Argument) -> None:
+        self.move(operation, lines_from(self.output, self.outputs), OUTPUTS, column * self.outputs)
+        if column in self.design.exposed:
+            first = self.design.exposed.index(column) * self.width
+            self.move(operation, lines_from(hidden, self.width), HIDDEN, first)
+
+
+class _Forward(_ColumnScript):
+    def __init__(self, design: Design, saves: bool) -> None:
+        super().__init__(design, saves)
+        for column in range(len(design.reach)):
+            before, read = self.signals(column)
+            for index, target in enumerate([*before, self.output]):
+                matrix = self.weights(index, column)
+                bias = Argument(WEIGHTS + 2 * index + 1, column * matrix.outputs * FLOAT_BYTES)
+                self.apply(target, matrix, bias, read[index])
+                if index < self.depth:
+                    self.add(blocks.activate, read[index + 1], target, self.width)
+                if 0 < index < self.depth:
+                    self.add(blocks.add, read[index + 1], read[index], self.width)
+            self.add(blocks.add, self.output, before[0].shifted(self.width * LINE), self.skipped)
+            self.move_results(blocks.scatter, column, read[-1])
+            self.end_section()
+
+
+class _Backward(_ColumnScript):
+    def __init__(self, design: Design) -> None:
+        super().__init__(design, saves=True)
+        self.by_hidden, self.by_layer = self.reserve(self.width), self.reserve(self.entries)
+        self.nothing = self.reserve(max(self.width, self.outputs))
+        self.places = []
+        for outputs, inputs in design.shapes:
+            for shape in (len(design.reach), outputs, inputs), (len(design.reach), outputs):
+                place, (strides, offset) = self.reserve_sums(*shape)
+                self.sums.append((shape, strides, offset))
+                self.places.append((place, strides[-2]))
+        for column in range(len(design.reach)):
+            self.add_column(column)
+            self.end_section()
+
+    def add_column(self, column: int) -> None:
+        before, read = self.signals(column)
+        # Lanes past the last row must not keep the previous block's gradients.
+        self.add(blocks.copy, self.output, self.nothing, self.outputs)
+        self.add(blocks.copy, self.by_hidden, self.nothing, self.width)
+        self.move_results(blocks.gather, column, self.by_hidden)
+        self.add(blocks.copy, self.by_layer.shifted(self.width * LINE), self.output, self.skipped)
+        for index in reversed(range(self.depth + 1)):
+            by_output = self.output if index == self.depth else self.by_layer
+            if index < self.depth:
+                self.add(blocks.copy, by_output, self.by_hidden, self.width)
+                places = self.spare, before[index], self.width, by_output
+                self.add(blocks.activate_and_pull_back, *places)
+            weight, (bias, stride) = self.places[2 * index : 2 * index + 2]
+            sums = self.matrix(index, column, *weight)
+            self.add_products(sums, by_output, read[index])
+            own = bias.shifted(column * stride * FLOAT_BYTES)
+            self.add(blocks.add_line_sums, own, by_output, sums.outputs)
+            if index:
+                self.pull_back(self.by_hidden, self.weights(index, column), by_output, adds=True)
+
+
+_forward_script, _backward_script = lru_cache(16)(_Forward), lru_cache(16)(_Backward)
+
+
+def _tables(features: Tensor, results: Sequence[Tensor]) -> list[Tensor]:
+    return [features.T, *(each.flatten(0, 1).T for each in results)]
+
+
+class _Networks(torch.autograd.Function):
+    @staticmethod
+    def forward(node: Any, design: Design, saves: bool, features: Tensor, *weights: Tensor) -> Any:
+        script, rows = _forward_script(design, saves), features.shape[1]
+        results = (
+            features.new_empty(len(design.reach), script.outputs, rows),
+            features.new_empty(len(design.exposed), script.width, rows),
+        )
+        saved = room_to_save(script, features.T)
+        launch(script, saved, _tables(features, results), weights)
+        node.design = design
+        node.save_for_backward(saved, features, *weights)
+        return results
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(node: Any, *gradients: Tensor) -> Any:
+        saved, features, *weights = node.saved_tensors
+        script = _backward_script(node.design)
+        return None, None, None, *launch(script, saved, _tables(features, gradients), weights)
+
+
+def run_fused_networks(
+    features: Tensor, weights: Sequence[Tensor], reach: Sequence[int], exposed: Sequence[int]
+) -> tuple[Tensor, Tensor]:
+    """The outputs and the exposed last layers. `features` gets no gradient."""
+    shapes = tuple((each.shape[1], each.shape[2]) for each in weights[::2])
+    design = Design(tuple(reach), tuple(exposed), shapes)
+    dense = (each.contiguous() for each in weights)
+    outputs, hidden = _Networks.apply(design, torch.is_grad_enabled(), features, *dense)
+    return outputs, hidden

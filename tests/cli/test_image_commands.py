@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+import smoothflow as sf
+
+
+@pytest.fixture(scope="module")
+def files(smoothflow, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("images")
+    pixels = np.random.default_rng(0).integers(256, size=(40, 4, 6, 3), dtype=np.uint8)
+    np.savez(folder / "a.npz", images=pixels, labels=["cat", "dog"] * 20)
+    fit = smoothflow("fit", folder / "a.npz", "-o", folder / "m", "--max-steps", 2, "--classes")
+    assert "bits per dimension" in fit.out
+    return folder / "m", folder / "a.npz"
+
+
+def test_score_agrees_with_python(smoothflow, files):
+    table = smoothflow("score", *files).table
+    expected = sf.bits_per_dim(
+        sf.load(files[0]), sf.images.read_images(files[1]).pixels, [0, 1] * 20
+    )
+    assert list(table) == ["image", "log_density", "bits_per_dim"]
+    assert table["bits_per_dim"].mean() == pytest.approx(expected, abs=1e-4)
+
+
+def test_samples_go_to_a_sheet_or_an_array(smoothflow, files, tmp_path):
+    smoothflow("sample", files[0], "-n", 4, "-o", tmp_path / "s.png", "--temperature", 0.7)
+    assert Image.open(tmp_path / "s.png").size == (122, 82)
+    smoothflow("sample", files[0], "-n", 3, "-o", tmp_path / "s.npz", "--class", "dog")
+    drawn = sf.images.read_images(tmp_path / "s.npz")
+    assert (drawn.pixels.shape, drawn.classes) == ((3, 3, 4, 6), ["dog"] * 3)
+
+
+def test_mistakes_get_one_line(smoothflow, files, penguins, penguin_model, tmp_path):
+    assert ".png" in smoothflow("sample", files[0]).error
+    assert (
+        "cat, dog" in smoothflow("sample", files[0], "-o", tmp_path / "s.png", "--class", "x").error
+    )
+    assert "a folder of pictures" in smoothflow("score", files[0], penguins).error
+    assert "scores a table" in smoothflow("score", penguin_model, files[1]).error
+    assert "--columns" in smoothflow("fit", files[1], "-o", tmp_path / "m", "--columns", "a").error
+    assert (
+        "--preset" in smoothflow("fit", penguins, "-o", tmp_path / "m", "--preset", "small").error
+    )

@@ -1,0 +1,36 @@
+"""Made-up tables, and short fits of them."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+
+import smoothflow as sf
+from smoothflow.tables.errors import TableNotice
+
+
+def fitted(table, steps=0, **options):
+    with warnings.catch_warnings(action="ignore", category=TableNotice):
+        return sf.FlowDensity(max_steps=steps, random_state=0, **options).fit(pd.DataFrame(table))
+
+
+def weather(rows=600):
+    """A table with a column of nearly every kind."""
+    random = np.random.default_rng(0)
+    time = pd.Timestamp("2013-01-01") + pd.to_timedelta(random.integers(8760, size=rows), "h")
+    temp = np.round(random.normal(12, 8, rows), 1)
+    return pd.DataFrame(
+        {
+            "id": np.arange(rows),
+            "month": time.month,
+            "time": time,
+            "station": random.choice(list("ABCDEFGHIJKL"), rows),
+            "dewp": np.round(temp - random.exponential(3, rows), 1),
+            "temp": temp,
+            "rain": np.where(random.random(rows) < 0.8, 0, random.lognormal(0, 1, rows)),
+            "wind_dir": np.degrees(random.vonmises(0, 1, rows)) % 360,
+            "gusts": np.where(random.random(rows) < 0.2, np.nan, random.poisson(4, rows)),
+            "icy": temp < 0,
+            "year": 2013,
+        }
+    )
