@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from whitening_data import load
+from real_data import load
 
 from smoothflow.diagnostics.profile import Stage, follow
 from smoothflow.flows.whitening import whitening_flow

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from whitening_data import digits
+from real_data import digits
 
 from smoothflow import whitening
 from smoothflow.diagnostics.profile import layer_profile

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from whitening_data import digits
+from real_data import digits
 
 from smoothflow import whitening
 from smoothflow.flows.whitening import whitening_flow

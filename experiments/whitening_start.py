@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 import torch
-from whitening_data import load
+from real_data import load
 
 import smoothflow as sf
 from smoothflow.layers import Coupling, LinearCoupling, Whiten

@@ -8,6 +8,7 @@ import smoothflow
 ORDER = [
     "__main__",
     "cli",
+    "__init__",
     "report",
     "diagnostics",
     "adapters",
@@ -28,7 +29,7 @@ ORDER = [
     "randomness",
     "validation",
     "extras",
-    "__init__",
+    "lazy",
 ]
 ROOT = Path(smoothflow.__file__).parent
 

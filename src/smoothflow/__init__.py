@@ -3,58 +3,98 @@
 Names resolve on first use, so importing the package loads nothing heavy.
 """
 
-import importlib
-from typing import Any
+from typing import TYPE_CHECKING
+
+from smoothflow.lazy import lazy_names
+
+if TYPE_CHECKING:
+    from smoothflow import adapters as adapters
+    from smoothflow import diagnostics as diagnostics
+    from smoothflow import images as images
+    from smoothflow import lattice as lattice
+    from smoothflow import layers as layers
+    from smoothflow import report as report
+    from smoothflow import sampling as sampling
+    from smoothflow import targets as targets
+    from smoothflow import whitening as whitening
+    from smoothflow.diagnostics.contract import check as check
+    from smoothflow.diagnostics.profile import layer_profile as layer_profile
+    from smoothflow.families import Affine as Affine
+    from smoothflow.families import Chain as Chain
+    from smoothflow.families import CubicConjugation as CubicConjugation
+    from smoothflow.families import CubicRational as CubicRational
+    from smoothflow.families import Family as Family
+    from smoothflow.families import SinhConjugation as SinhConjugation
+    from smoothflow.families import Spline as Spline
+    from smoothflow.flows import Flow as Flow
+    from smoothflow.flows import Normal as Normal
+    from smoothflow.flows import StudentT as StudentT
+    from smoothflow.flows import autoregressive_flow as autoregressive_flow
+    from smoothflow.flows import coupling_flow as coupling_flow
+    from smoothflow.flows import radial_flow as radial_flow
+    from smoothflow.flows.whitening import whitening_flow as whitening_flow
+    from smoothflow.images import bits_per_dim as bits_per_dim
+    from smoothflow.images import image_flow as image_flow
+    from smoothflow.kernels import use_kernels as use_kernels
+    from smoothflow.lattice import lattice_flow as lattice_flow
+    from smoothflow.layers import Layer as Layer
+    from smoothflow.loading import load as load
+    from smoothflow.sampling import importance_sample as importance_sample
+    from smoothflow.sampling import metropolis as metropolis
+    from smoothflow.storage import save as save
+    from smoothflow.tables import FlowDensity as FlowDensity
+    from smoothflow.tables import FlowRegressor as FlowRegressor
+    from smoothflow.training import fit as fit
+    from smoothflow.training import fit_energy as fit_energy
+    from smoothflow.training.blockwise import fit_blockwise as fit_blockwise
 
 __version__ = "0.1.0"
 
-_NAMES_BY_MODULE = {
-    "families": (
-        "Affine",
-        "Chain",
-        "CubicConjugation",
-        "CubicRational",
-        "Family",
-        "SinhConjugation",
-        "Spline",
-    ),
-    "kernels": ("use_kernels",),
-    "layers": ("Layer",),
-    "flows": ("Flow", "Normal", "StudentT", "autoregressive_flow", "coupling_flow", "radial_flow"),
-    "sampling": ("importance_sample", "metropolis"),
-    "training": ("fit", "fit_energy"),
-    "lattice": ("lattice_flow",),
-    "images": ("bits_per_dim", "image_flow"),
-    "tables": ("FlowDensity", "FlowRegressor"),
-    "diagnostics.contract": ("check",),
-    "diagnostics.profile": ("layer_profile",),
-    "flows.whitening": ("whitening_flow",),
-    "training.blockwise": ("fit_blockwise",),
-    "storage": ("save",),
-    "loading": ("load",),
+_HOMES = {
+    "Affine": "families",
+    "Chain": "families",
+    "CubicConjugation": "families",
+    "CubicRational": "families",
+    "Family": "families",
+    "SinhConjugation": "families",
+    "Spline": "families",
+    "use_kernels": "kernels",
+    "Layer": "layers",
+    "Flow": "flows",
+    "Normal": "flows",
+    "StudentT": "flows",
+    "autoregressive_flow": "flows",
+    "coupling_flow": "flows",
+    "radial_flow": "flows",
+    "importance_sample": "sampling",
+    "metropolis": "sampling",
+    "fit": "training",
+    "fit_energy": "training",
+    "lattice_flow": "lattice",
+    "bits_per_dim": "images",
+    "image_flow": "images",
+    "FlowDensity": "tables",
+    "FlowRegressor": "tables",
+    "check": "diagnostics.contract",
+    "layer_profile": "diagnostics.profile",
+    "whitening_flow": "flows.whitening",
+    "fit_blockwise": "training.blockwise",
+    "save": "storage",
+    "load": "loading",
+    "adapters": "adapters",
+    "diagnostics": "diagnostics",
+    "images": "images",
+    "lattice": "lattice",
+    "layers": "layers",
+    "report": "report",
+    "sampling": "sampling",
+    "targets": "targets",
+    "whitening": "whitening",
 }
-_HOMES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
-_SUBMODULES = (
-    "adapters",
-    "diagnostics",
-    "images",
-    "lattice",
-    "layers",
-    "report",
-    "targets",
-    "whitening",
-)
 
-__all__ = [*_HOMES, *_SUBMODULES]
-
-
-def __getattr__(name: str) -> Any:
-    if name in _SUBMODULES:
-        return importlib.import_module(f"{__name__}.{name}")
-    if name in _HOMES:
-        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__all__ = list(_HOMES)
+__getattr__ = lazy_names(__name__, _HOMES)
 
 
 def __dir__() -> list[str]:
-    return sorted(__all__)
+    return __all__

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import smoothflow as sf
 from smoothflow.training import loop
@@ -112,6 +113,28 @@ def test_lasting_divergence_stops_with_the_best_weights_and_says_why():
     assert bowl.validation_loss() == result.best_loss < 0.9
 
 
+def test_a_loss_that_runs_away_while_finite_is_brought_back():
+    def fault(step, loss):
+        if step == 20:
+            bowl.w.data.fill_(1e6)
+        return (bowl.w - 1) ** 2
+
+    bowl = Bowl(fault)
+    assert run(bowl, max_steps=400, patience=None).best_loss < 1e-4
+
+
+def test_a_run_stalled_by_its_own_noise_goes_on_at_a_lower_rate():
+    class Ravine(Bowl):
+        def loss(self, progress):
+            return (self.w - 1 + 0.01 * torch.randn(())).abs()
+
+        def validation_loss(self):
+            return 1000 * abs(self.w.item() - 1)
+
+    result = run(Ravine(), average=False, patience=2, seed=0)
+    assert result.reason == "converged" and result.best_loss < 0.3
+
+
 def interrupt_at(last):
     def fault(step, loss):
         if step == last:
@@ -140,21 +163,13 @@ def test_resuming_from_a_checkpoint_gives_the_same_run(tmp_path):
 
 
 def test_the_rate_falls_to_zero_as_the_time_runs_out(monkeypatch):
-    rates, optimizers = [], []
-
-    def record(step, loss):
-        rates.append(optimizers[0].param_groups[0]["lr"])
-        return loss
-
-    def optimizer(parameters):
-        optimizers.append(torch.optim.SGD(parameters, lr=0.1))
-        return optimizers[0]
-
+    rates = []
     monkeypatch.setattr(loop, "time", types.SimpleNamespace(perf_counter=lambda: len(rates) / 100))
-    result = run(Bowl(record), max_seconds=5, patience=None, optimizer=optimizer)
+    with register_optimizer_step_pre_hook(lambda it, *_: rates.append(it.param_groups[0]["lr"])):
+        result = run(Bowl(), max_seconds=5, patience=None)
     assert (result.reason, result.steps) == ("max_seconds", 500)
-    assert rates[100] == rates[200] == 0.1
-    assert rates[-1] < 0.001
+    assert rates[100] == rates[200] == 0.05
+    assert rates[-1] < 0.0005
 
 
 def test_progress_goes_to_standard_error(capsys):

@@ -1,18 +1,22 @@
 """Checks of a fitted model against data. They return plain numbers and draw nothing."""
 
-import importlib
-from typing import Any
+from typing import TYPE_CHECKING
 
-# Resolved on first use, so that checking a flow loads neither pandas nor scikit-learn.
+from smoothflow.lazy import lazy_names
+
+if TYPE_CHECKING:
+    from smoothflow.diagnostics.copying import check_copying as check_copying
+    from smoothflow.diagnostics.two_sample import classifier_test as classifier_test
+
+
 _HOMES = {
     "check_copying": "copying",
     "classifier_test": "two_sample",
 }
 
 __all__ = list(_HOMES)
+__getattr__ = lazy_names(__name__, _HOMES)
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+def __dir__() -> list[str]:
+    return __all__

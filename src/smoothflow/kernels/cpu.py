@@ -10,7 +10,7 @@ from torch import Tensor
 
 from smoothflow.kernels import driver, threads
 from smoothflow.kernels.compiler import TILE, compile_step
-from smoothflow.kernels.layout import Layout
+from smoothflow.kernels.layout import Layout, dense, empty
 from smoothflow.kernels.member import Member
 
 # A member takes about 1.5 ns an element, and waking the threads about 3 µs.
@@ -46,22 +46,12 @@ def _launch(program: _Program, layout: Layout, tensors: list[Tensor], rest: list
     threads.run(driver.compile_driver().address, fields, work // _WORK_PER_THREAD)
 
 
-def _empty(like: Tensor, layout: Layout) -> Tensor:
-    return like.new_empty_strided(layout.shape, layout.strides)
-
-
-def _dense(tensor: Tensor, layout: Layout) -> Tensor:
-    if tensor.shape == layout.shape and tensor.stride() == layout.strides:
-        return tensor
-    return _empty(tensor, layout).copy_(tensor)
-
-
 def evaluate(
     members: tuple[Member, ...], inverse: bool, layout: Layout, value: Tensor, raw: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The mapped value and its log slope."""
-    result, log_slope = _empty(raw, layout), _empty(raw, layout)
-    tensors = [raw, _dense(value, layout), result, log_slope]
+    result, log_slope = empty(raw, layout), empty(raw, layout)
+    tensors = [raw, dense(value, layout), result, log_slope]
     _launch(program_of(members, inverse, False), layout, tensors, [])
     return result, log_slope
 
@@ -83,10 +73,10 @@ def differentiate(
         buffer = raw.new_empty(outer, parameters, columns)
     else:
         buffer = raw.new_empty(parameters, outer, columns).transpose(0, 1)
-    by_value = _empty(raw, layout)
-    dense = [_dense(tensor, layout) for tensor in (value, by_result, by_log_slope)]
+    by_value = empty(raw, layout)
+    inputs = [dense(tensor, layout) for tensor in (value, by_result, by_log_slope)]
     rest = [*buffer.stride()[:2], layout.is_shared]
-    _launch(program_of(members, inverse, True), layout, [raw, *dense, by_value, buffer], rest)
+    _launch(program_of(members, inverse, True), layout, [raw, *inputs, by_value, buffer], rest)
 
     shape = list(layout.shape)
     if layout.is_shared:

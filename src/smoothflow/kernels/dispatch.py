@@ -1,5 +1,6 @@
 """The choice between the fused kernels and plain PyTorch, and the kernels' place in autograd."""
 
+import importlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -22,8 +23,8 @@ _setting: ContextVar[bool | None] = ContextVar("use_kernels", default=None)
 def use_kernels(setting: bool | None) -> Iterator[None]:
     """Choose the back end within a `with` block.
 
-    False is plain PyTorch. True insists on the fused kernels, and raises for tensors that are not
-    float32 on the CPU. None, the default, uses them where they apply. Under `torch.compile`,
+    False is plain PyTorch. None, the default, uses the fused kernels for float32 on the CPU. True
+    also uses the Triton kernels on CUDA, and raises where no kernel applies. Under `torch.compile`,
     `torch.func`, tracing and forward-mode differentiation the plain path always runs.
     """
     token = _setting.set(setting)
@@ -44,12 +45,12 @@ def is_transformed() -> bool:
     )
 
 
-def is_readable(tensor: Tensor) -> bool:
-    """Whether the tensor's values are float32 numbers lying in ordinary memory."""
+def is_readable(tensor: Tensor, *, on_card: bool = False) -> bool:
+    """Whether the tensor's values are float32 numbers in ordinary memory, or in a CUDA card's."""
     return (
         type(tensor) in (Tensor, nn.Parameter)
         and tensor.dtype == torch.float32
-        and tensor.is_cpu
+        and (tensor.is_cuda if on_card else tensor.is_cpu)
         and torch._C._has_storage(tensor)
         and not tensor.is_neg()
     )
@@ -62,22 +63,21 @@ def should_fuse(value: Tensor, raw: Tensor) -> bool:
     setting = _setting.get()
     if setting is False:
         return False
-    if is_readable(value) and is_readable(raw):
+    on_card = bool(setting) and value.is_cuda and value.device == raw.device
+    if is_readable(value, on_card=on_card) and is_readable(raw, on_card=on_card):
         return value.numel() > 0 and raw.numel() > 0
     if setting:
         raise ValueError(
-            "the fused kernels need float32 tensors on the CPU, not "
+            "the fused kernels need float32 tensors on the CPU or on one CUDA card, not "
             f"{value.dtype} on {value.device} with {raw.dtype} on {raw.device}"
         )
     return False
 
 
 @cache
-def _backend() -> Any:
-    # Imported on first use, since Numba takes half a second that other devices need not pay.
-    from smoothflow.kernels import cpu
-
-    return cpu
+def _backend(on_card: bool) -> Any:
+    # Imported on first use, since Numba takes half a second that the plain path need not pay.
+    return importlib.import_module(f"smoothflow.kernels.{'gpu' if on_card else 'cpu'}")
 
 
 def apply_fused(
@@ -93,7 +93,7 @@ def apply_fused(
     if torch.is_grad_enabled() and (value.requires_grad or raw.requires_grad):
         results = _Fused.apply(value, raw, (members, plain, inverse, layout))
     else:
-        results = _backend().evaluate(members, inverse, layout, value, raw)
+        results = _backend(raw.is_cuda).evaluate(members, inverse, layout, value, raw)
     return results
 
 
@@ -115,7 +115,7 @@ class _Fused(torch.autograd.Function):
     def forward(context: Any, value: Tensor, raw: Tensor, call: Any) -> Any:
         members, _, inverse, layout = context.call = call
         context.save_for_backward(value, raw)
-        return _backend().evaluate(members, inverse, layout, value, raw)
+        return _backend(raw.is_cuda).evaluate(members, inverse, layout, value, raw)
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> Any:
@@ -123,9 +123,12 @@ class _Fused(torch.autograd.Function):
         value, raw = context.saved_tensors
         # Planned again, since a hook on saved tensors may hand them back with other strides.
         layout = plan(value.shape, raw.shape, raw.stride())
-        if torch.is_grad_enabled() or layout is None or not all(map(is_readable, gradients)):
+        are_readable = all(is_readable(each, on_card=raw.is_cuda) for each in gradients)
+        if torch.is_grad_enabled() or layout is None or not are_readable:
             found = plain_gradients(lambda *pair: plain(*pair, inverse), (value, raw), gradients)
         else:
             # Autograd sums each gradient over the axes that its input was broadcast along.
-            found = _backend().differentiate(members, inverse, layout, value, raw, *gradients)
+            found = _backend(raw.is_cuda).differentiate(
+                members, inverse, layout, value, raw, *gradients
+            )
         return *found, None

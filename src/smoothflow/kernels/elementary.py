@@ -5,6 +5,7 @@ NaN in gives NaN out, except from `logistic`, whose callers multiply it by its a
 
 import math
 from collections.abc import Sequence
+from functools import singledispatch
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,7 @@ def _polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
     return total
 
 
+@singledispatch
 def exp(x: Lanes) -> Lanes:
     """e^x for |x| below 87."""
     rounded = x * (1 / math.log(2)) + _ROUNDER
@@ -77,10 +79,12 @@ def log_of_split(mantissa: Lanes, exponent: Lanes) -> Lanes:
     return ratio * series + exponent * math.log(2)
 
 
+@singledispatch
 def log(x: Lanes) -> Lanes:
     return log_of_split(*split(x))
 
 
+@singledispatch
 def inverse_cube_root(x: Lanes) -> Lanes:
     """x^(−1/3) for positive x, with no division."""
     builder = x.builder

@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 # Rows shorter than this would leave most of a vector's lanes empty.
 _SHORT_ROW = 24
@@ -56,3 +57,13 @@ def plan(
     is_shared = inner > 1 and all(sizes[axis] == 1 for axis in along)
     walk = (between, within, raw_strides[-1])
     return Layout(shape, tuple(strides), outer, inner, walk, tuple(along), is_shared)
+
+
+def empty(like: Tensor, layout: Layout) -> Tensor:
+    return like.new_empty_strided(layout.shape, layout.strides)
+
+
+def dense(tensor: Tensor, layout: Layout) -> Tensor:
+    if tensor.shape == layout.shape and tensor.stride() == layout.strides:
+        return tensor
+    return empty(tensor, layout).copy_(tensor)

@@ -3,18 +3,23 @@
 The estimators resolve on first use, so that a file is read, or refused, without loading PyTorch.
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from smoothflow.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from smoothflow.tables.density import FlowDensity
-    from smoothflow.tables.regressor import FlowRegressor
-
-__all__ = ["FlowDensity", "FlowRegressor"]
+    from smoothflow.tables.density import FlowDensity as FlowDensity
+    from smoothflow.tables.regressor import FlowRegressor as FlowRegressor
 
 
-def __getattr__(name: str) -> Any:
-    if name in __all__:
-        module = name.removeprefix("Flow").lower()
-        return getattr(importlib.import_module(f"{__name__}.{module}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+_HOMES = {
+    "FlowDensity": "density",
+    "FlowRegressor": "regressor",
+}
+
+__all__ = list(_HOMES)
+__getattr__ = lazy_names(__name__, _HOMES)
+
+
+def __dir__() -> list[str]:
+    return __all__

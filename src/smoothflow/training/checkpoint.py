@@ -32,6 +32,8 @@ class Tally:
     gain_loss: float = float("inf")
     cool_down: tuple[int, int] | None = None
     """The first and last step of the final fall in the learning rate, once it has begun."""
+    stalled_loss: float = float("inf")
+    slowdowns: int = 0
     recoveries: int = 0
     trouble: float = 0.0
     """A fading count of skipped steps."""

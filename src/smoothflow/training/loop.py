@@ -28,6 +28,8 @@ _CLIP = 2.0
 _MOST_TROUBLE = 10.0
 _TROUBLE_FADING = 0.95
 _MOST_RECOVERIES = 3
+# A cool-down that gains this many tolerances shows that only the steps' noise had stalled the run.
+_WORTH_GOING_ON, _SLOWDOWN = 30, 0.3
 # A loss can also run away and stay finite, to this multiple of the best one.
 _EXPLOSION = 1e4
 
@@ -53,8 +55,9 @@ def train(module: nn.Module, objective: Objective, settings: Settings) -> FitRes
     """Train `module` in place, and leave it in eval mode with the weights that validated best.
 
     When the validation loss stalls, the run returns to the best weights, lowers the learning rate
-    to zero and ends. A budget lowers it in the same way. A non-finite step is skipped; many of
-    them send the run back to the best weights at half the rate, and in the end stop it.
+    to zero and ends, or goes on at a lower rate if that gained much. A budget lowers the rate in
+    the same way. A non-finite step is skipped; many of them send the run back to the best weights
+    at half the rate, and in the end stop it.
     """
     team = current_team()
     settings = replace(settings, max_seconds=team.agree(settings.max_seconds))
@@ -154,7 +157,11 @@ class _Run:
         if settings.max_seconds is not None and self.seconds() >= settings.max_seconds:
             return "max_seconds"
         if tally.cool_down is not None and tally.steps >= tally.cool_down[1]:
-            return "converged"
+            self.check()
+            if tally.stalled_loss - tally.best_loss <= _WORTH_GOING_ON * settings.tolerance:
+                return "converged"
+            tally.cool_down, tally.gain_step = None, tally.steps
+            tally.slowdowns += 1
         return None
 
     def _step(self) -> None:
@@ -209,7 +216,7 @@ class _Run:
             first, last = tally.cool_down
             factor = min(factor, 0.5 * (last - tally.steps) / (last - first))
         for group, peak in zip(self.optimizer.param_groups, self.peak_rates, strict=True):
-            group["lr"] = peak * factor * 0.5**tally.recoveries
+            group["lr"] = peak * factor * 0.5**tally.recoveries * _SLOWDOWN**tally.slowdowns
 
     def check(self) -> None:
         """Validate the averaged weights and add a point to the learning curve."""
@@ -248,7 +255,10 @@ class _Run:
         if tally.steps - tally.gain_step >= max(patience * per_check, tally.gain_step // 4):
             self.weights.restore_best()
             length = max(2 * per_check, tally.best_step // 2)
-            tally.cool_down = (tally.steps, tally.steps + length)
+            tally.cool_down, tally.stalled_loss = (
+                (tally.steps, tally.steps + length),
+                tally.best_loss,
+            )
 
     def save_checkpoint(self) -> None:
         self.tally.seconds = self.seconds()

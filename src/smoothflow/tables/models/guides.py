@@ -16,9 +16,9 @@ from smoothflow.tables.schema.layout import Schema
 from smoothflow.tables.schema.scales import deviation_of, spread_of
 
 _MOST_DESIGN_STATES = 64
-_LEAST_DEVIATION = 1e-6
+LEAST_DEVIATION = 1e-6
 # Latent values are standardised, so anything past this is wild and must not sway other columns.
-_TAME = 7.0
+TAME = 7.0
 
 
 @stored("table_guide")
@@ -64,7 +64,7 @@ class Design:
         deviation = np.sqrt(guide.deviation**2 + self.doubt(guide.weights))
         if guide.relation is not None:
             centre, width = self._related(index, guide.relation, guide.relation_deviation)
-            usable = np.abs(centre) < _TAME
+            usable = np.abs(centre) < TAME
             mean, deviation = np.where(usable, centre, mean), np.where(usable, width, deviation)
         return mean, deviation
 
@@ -73,16 +73,16 @@ class Design:
         assert isinstance(column, Numeric) and column.axis is not None
         with np.errstate(invalid="ignore"):
             centre, log_slope = column.axis.scale.forward(relation.evaluate(self.values))
-        return centre, np.clip(deviation * np.exp(np.minimum(log_slope, 300)), _LEAST_DEVIATION, 1)
+        return centre, np.clip(deviation * np.exp(np.minimum(log_slope, 300)), LEAST_DEVIATION, 1)
 
     def record(self, index: int, cells: Cells, mean: Array, deviation: Array) -> Array:
         """Add a column, and return its latent values as later columns see them."""
         centre, is_gap = cells.place.centre, cells.state == GAP
-        excess = np.maximum(np.abs(centre) - _TAME, 0.0)
+        excess = np.maximum(np.abs(centre) - TAME, 0.0)
         seen = np.sign(centre) * (np.abs(centre) - excess + excess / (1 + excess))
         start = self.starts[index]
         if is_gap.any() and isinstance(self.schema.columns[index], Numeric):
-            seen = np.where(is_gap, np.clip(mean, -_TAME, _TAME), seen)
+            seen = np.where(is_gap, np.clip(mean, -TAME, TAME), seen)
             self.doubts[index] = np.where(is_gap, deviation**2, 0.0)
             self.doubtful.append(index)
         self.regressors[start] = seen
@@ -103,7 +103,7 @@ def fit_guides(schema: Schema, values: Array, random: np.random.Generator) -> li
     guides: list[Guide | None] = []
     for index, column in enumerate(schema.columns):
         cells = column.encode(values[:, index])
-        usable = (cells.state == BODY) & (np.abs(cells.place.centre) < _TAME)
+        usable = (cells.state == BODY) & (np.abs(cells.place.centre) < TAME)
         guide = None
         if isinstance(column, Numeric) and column.axis is not None and usable.sum() > 2:
             guide = _fit_guide(design, index, cells, np.flatnonzero(usable), rounds, random)
@@ -116,7 +116,7 @@ def _fit_guide(
     design: Design, index: int, cells: Cells, rows: Array, rounds: int, random: np.random.Generator
 ) -> Guide:
     low, centre, high = (edge[rows] for edge in cells.place[:3])
-    low, high = np.where(low < -_TAME, centre, low), np.where(high > _TAME, centre, high)
+    low, high = np.where(low < -TAME, centre, low), np.where(high > TAME, centre, high)
     # Spread over their cells, rounded values cannot look more certain than they are.
     target = low + (high - low) * random.random(len(rows))
     x = design.regressors[: design.starts[index], rows]
@@ -125,7 +125,7 @@ def _fit_guide(
         weights, offset, inflation = _ridge(x, target, trust)
         residual, doubt = target - weights @ x - offset, design.doubt(weights)[rows]
         surest = residual[doubt <= np.median(doubt)]
-        variance = max(_trimmed_deviation(surest) ** 2 * inflation, _LEAST_DEVIATION**2)
+        variance = max(_trimmed_deviation(surest) ** 2 * inflation, LEAST_DEVIATION**2)
         trust = variance / (variance + doubt + residual**2 / 16)
     guide = Guide(weights=weights, offset=offset, deviation=float(np.sqrt(variance)), leads=True)
 
@@ -150,7 +150,7 @@ def _with_relation(design: Design, index: int, rows: Array, guide: Guide) -> Gui
     assert isinstance(column, Numeric)
     earlier = [i for i in range(index) if isinstance(columns[i], Numeric)]
     earlier = [i for i in earlier if design.schema.formulas[i] is None]
-    tame = np.all(np.abs(design.regressors[design.starts[earlier]][:, rows]) <= _TAME, axis=0)
+    tame = np.all(np.abs(design.regressors[design.starts[earlier]][:, rows]) <= TAME, axis=0)
     fitted = sparse_sum(values[tame][:, earlier], values[tame, index], earlier)
     if fitted is None or column.period is not None:
         return None

@@ -12,9 +12,9 @@ from smoothflow.tables.models.network import NEVER, Heads
 from smoothflow.tables.schema.columns import BODY, FIRST_VALUE
 
 # Narrower than this on the base's line, a cell's mass is its width times its density.
-_NARROW = 0.01
+NARROW = 0.01
 # No continuous value scores above a peak this sharp, in units of its forecast's deviation.
-_LOG_CEILING = math.log(1e5)
+LOG_CEILING = math.log(1e5)
 
 
 class Targets(NamedTuple):
@@ -50,7 +50,7 @@ def _log_mass(low: Tensor, high: Tensor) -> Tensor:
 
 
 def _log_density(z: Tensor, log_slope: Tensor) -> Tensor:
-    return (log_slope + 2 * logsigmoid(z) - z).clamp(max=_LOG_CEILING)
+    return (log_slope + 2 * logsigmoid(z) - z).clamp(max=LOG_CEILING)
 
 
 def possible_logits(logits: Tensor, targets: Targets) -> Tensor:
@@ -74,7 +74,7 @@ def cell_log_density(family: Family, heads: Heads, targets: Targets, *, cells: b
         with torch.no_grad():
             reach = torch.maximum(z_high - z_low, log_slope.exp() * (targets.high - targets.low))
         narrow = _log_density((z_low + z_high) / 2, log_slope) + targets.log_width
-        body = torch.where(reach < _NARROW, narrow, _log_mass(z_low, z_high))
+        body = torch.where(reach < NARROW, narrow, _log_mass(z_low, z_high))
     else:
         body = _log_density(*to_base(family, heads, targets.low))
     if targets.least is not None and targets.most is not None:

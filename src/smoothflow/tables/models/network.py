@@ -168,7 +168,9 @@ def run_networks(
         weights[::2], (bias[..., None] for bias in weights[1::2]), strict=True
     )
     width, seen = last[0].shape[2], max(reach)
-    entry = first[0][..., :seen] @ features[:seen] + first[1]
+    entry = first[1] + (
+        first[0][..., :seen] @ features[:seen] if seen else features.new_zeros(features.shape[1])
+    )
     hidden = functional.silu(entry[:, :width])
     for weight, bias in inner:
         hidden = hidden + functional.silu(torch.baddbmm(bias, weight, hidden))

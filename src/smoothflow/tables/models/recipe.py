@@ -39,7 +39,7 @@ def choose_recipe(rows: int, columns: int, modelled: int) -> Recipe:
             starting_raw_width=-2.0 if is_dense else 0.0,
             octaves=octaves,
             batch_size=min(rows, 128 if rows < 3000 else 512 if is_long else 256),
-            learning_rate=5e-3 if is_small or is_long else 1e-2,
+            learning_rate=5e-3 if is_small or is_long or width > 64 else 1e-2,
             weight_decay=min(0.5, (100 if is_dense else 300) / rows),
             # The gradient that noise alone gives a weight falls as the root of the rows.
             sparsity=(0.1 if is_dense else 0.4) / rows**0.5,

@@ -24,7 +24,7 @@ ROW_MODELS = ("coupling", "autoregressive", "radial")
 # Unknown cells are proposed from a normal this much wider than their standardised column.
 _PROPOSAL_WIDTH = 1.5
 # Latent values are standardised, so a row with one past this is wild and would spoil a fit.
-_TAME = 12.0
+TAME = 12.0
 _MOST_TRAINING_CELLS = 20_000_000
 _CALIBRATION_DRAWS = 49
 
@@ -137,7 +137,7 @@ def _context(schema: Schema, values: Array) -> Tensor | None:
         cells = column.encode(values[:, index])
         parts += [cells.state == state for state in np.flatnonzero(column.possible_states)[1:]]
         if column.possible_states[BODY]:
-            parts.append(np.clip(cells.place.centre, -_TAME, _TAME))
+            parts.append(np.clip(cells.place.centre, -TAME, TAME))
     return torch.from_numpy(np.column_stack(parts).astype(np.float32)) if parts else None
 
 
@@ -192,7 +192,7 @@ def fit_rows(
     def prepared(rows: Rows) -> tuple[tuple[Array, Tensor | None, Array], float]:
         rows = rows.thinned(_MOST_TRAINING_CELLS // rows.values.shape[1])
         latent, log_slopes = model.latent(rows.values, random)
-        tame = np.all((np.abs(latent) < _TAME) & np.isfinite(log_slopes), axis=1)
+        tame = np.all((np.abs(latent) < TAME) & np.isfinite(log_slopes), axis=1)
         if not tame.any():
             raise ValueError("No validation row lies within the range of the training rows")
         offset = float(np.average(log_slopes[tame].sum(axis=1), weights=rows.weights[tame]))

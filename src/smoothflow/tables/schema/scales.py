@@ -51,12 +51,12 @@ class Scale(Part):
         if self.tail is not None:
             y = self.tail_centre + self.tail * np.sinh(np.clip(y, -40.0, 40.0))
         if self.high is not None:
-            y = self._top() - _close_edge(self._top() - y, self.high_softness)
+            y = self.top() - _close_edge(self.top() - y, self.high_softness)
         if self.low is not None:
             y = self.low + _close_edge(y, self.low_softness)
         return y
 
-    def _top(self) -> float:
+    def top(self) -> float:
         assert self.high is not None
         if self.low is None:
             return self.high
@@ -68,7 +68,7 @@ class Scale(Part):
             if self.low is not None:
                 y, log_slope = _open_edge(y - self.low, self.low_softness)
             if self.high is not None:
-                _, more = _open_edge(self._top() - y, self.high_softness)
+                _, more = _open_edge(self.top() - y, self.high_softness)
                 y, log_slope = y + self.high_softness * more, log_slope + more
             if self.tail is not None:
                 u = (y - self.tail_centre) / self.tail

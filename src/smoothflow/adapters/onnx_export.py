@@ -1,0 +1,162 @@
+"""Scoring and sampling as ONNX files."""
+
+import json
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from smoothflow.adapters.onnx_flows import FlowGraph
+from smoothflow.extras import require_extra
+from smoothflow.flows.flow import ContextScaling, Flow
+from smoothflow.kernels import use_kernels
+from smoothflow.randomness import make_generator
+from smoothflow.storage import PathLike, atomic_path
+
+_PROBES = 64
+_FAR_FACTORS = (10.0, 1e3)
+_TOLERANCE = 0.01
+
+
+class _Plan(NamedTuple):
+    """A module to export, inputs to try it on, and what smoothflow itself answers."""
+
+    graph: nn.Module
+    inputs: dict[str, Tensor]
+    expected: Any
+    notes: dict[str, Any]
+
+
+def export_onnx(model: Any, path: PathLike, *, sampler: bool = False) -> float:
+    """Write a vector flow or a numeric table model as ONNX, with a free batch size.
+
+    The graph maps `x` to `log_density` or, as a `sampler`, `noise` to `x`; a conditional model
+    also takes `context`. Before the file is written, ONNX Runtime must agree with smoothflow on
+    typical rows and on rows far out in the tails. Returns the largest relative difference.
+    """
+    require_extra("onnx", "onnx", "onnxscript", "onnxruntime")
+    import onnxruntime
+
+    with torch.no_grad():
+        plan = (_plan_flow if isinstance(model, Flow) else _plan_table)(model, sampler)
+        content = _translate(plan, "x" if sampler else "log_density")
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    (found,) = session.run(None, {name: each.numpy() for name, each in plan.inputs.items()})
+    expected = np.asarray(plan.expected, dtype=np.float64)
+    with np.errstate(invalid="ignore"):
+        distances = np.abs(expected - np.median(expected, 0))
+        errors = np.abs(found - expected) / (distances + (distances.mean(0) if sampler else 1.0))
+    error = float(np.where(found == expected, 0.0, errors).max())
+    if not error <= _TOLERANCE:
+        raise ValueError(f"the model cannot be exported: ONNX Runtime is off by {error:.2g} on it")
+    with atomic_path(path) as temporary:
+        temporary.write_bytes(content)
+    return error
+
+
+def _with_tails(rows: Tensor) -> Tensor:
+    """The rows, the last few of which are moved far from the others."""
+    middle, rows = rows.median(0).values, rows.clone()
+    for part, factor in zip(rows[-8:].chunk(len(_FAR_FACTORS)), _FAR_FACTORS, strict=True):
+        part.copy_(middle + factor * (part - middle))
+    return rows
+
+
+def _plan_flow(flow: Flow, sampler: bool) -> _Plan:
+    graph, generator = FlowGraph(flow, sampler=sampler), make_generator(0, flow.device)
+    context = None
+    if isinstance(flow.embedding, ContextScaling):
+        scaling = flow.embedding.scaling
+        shape = (_PROBES, scaling.features)
+        context = scaling.inverse(torch.randn(shape, generator=generator, device=flow.device))[0]
+    elif flow.embedding is not None:
+        name = type(flow.embedding).__name__
+        raise ValueError(f"the flow cannot be exported: its context goes through your own {name}")
+    elif size := max(getattr(module, "context", 0) for module in flow.modules()):
+        context = torch.randn(_PROBES, size, generator=generator, device=flow.device)
+    noise = flow.base.sample((_PROBES,), generator)
+    value = _with_tails(noise if sampler else flow.to_data(noise, context)[0]).float()
+    expected = flow.to_data(value, context)[0] if sampler else flow.log_prob(value, context)
+    inputs = {"noise" if sampler else "x": value.cpu()}
+    inputs |= {} if context is None else {"context": context.float().cpu()}
+    return _Plan(graph, inputs, expected.cpu(), {"noise": type(flow.base).__name__})
+
+
+def _plan_table(estimator: Any, sampler: bool) -> _Plan:
+    from smoothflow.adapters.onnx_tables import ColumnGraph, RowGraph
+    from smoothflow.tables import FlowDensity
+    from smoothflow.tables.models.column_model import ColumnModel
+    from smoothflow.tables.questions.scores import log_density
+
+    estimator = getattr(estimator, "density_", estimator)
+    if not isinstance(estimator, FlowDensity):
+        raise ValueError(f"a {type(estimator).__name__} cannot be exported: it is not a model")
+    model: Any = estimator._model()
+    by_column, given = isinstance(model, ColumnModel), model.schema.given
+    graph = (ColumnGraph if by_column else RowGraph)(model, sampler=sampler)
+    noise = np.random.default_rng(0).normal(size=(_PROBES, len(graph.axes)))
+    noise[-4:] *= 2.5 if sampler else 1
+    noise = noise.clip(-6, 6)
+    typical = [axis.to_value(torch.tensor(z)) for axis, z in zip(graph.axes, noise.T, strict=True)]
+    values = torch.stack(typical, 1).numpy()
+    unknown = np.broadcast_to(np.arange(values.shape[1]) >= given, values.shape)
+    rows = torch.tensor(model.draw(np.where(unknown, np.nan, values), unknown, noise, gaps=False))
+    if sampler:
+        normal = torch.tensor(noise[:, given:])
+        inputs, expected = (
+            {"noise": torch.special.ndtr(normal) if by_column else normal},
+            rows[:, given:],
+        )
+    else:
+        rows = _with_tails(rows)
+        inputs, expected = {"x": rows[:, given:]}, log_density(model, rows.numpy())
+    inputs |= {"context": rows[:, :given]} if given else {}
+    notes = {"x": estimator.columns_, "context": estimator.given_}
+    notes["noise"] = "Uniform" if by_column else "Normal"  # type: ignore[assignment]
+    return _Plan(graph, {name: each.contiguous() for name, each in inputs.items()}, expected, notes)
+
+
+def _translate(plan: _Plan, output: str) -> bytes:
+    batch = {0: torch.export.Dim("batch")}
+    try:
+        with _quietly(), use_kernels(False):
+            program: Any = torch.onnx.export(
+                plan.graph.eval(),
+                tuple(plan.inputs.values()),
+                input_names=list(plan.inputs),
+                output_names=[output],
+                dynamic_shapes=(batch,) * len(plan.inputs),
+                verbose=False,
+                # Its rewrites take small constants for zero.
+                optimize=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        parts = sorted(
+            {type(each).__name__ for each in plan.graph.modules() if hasattr(each, "inverse")}
+        )
+        cause = str(error.__cause__ or error).strip().splitlines()[0][:200]
+        raise ValueError(
+            f"the model, of {', '.join(parts)}, cannot be exported: {cause}"
+        ) from error
+    program.model.metadata_props["smoothflow"] = json.dumps(plan.notes)
+    for node in program.model.graph:
+        # Stack traces would give away the exporting computer's folders.
+        node.metadata_props.clear()
+    return bytes(program.model_proto.SerializeToString())
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logger.setLevel(level)

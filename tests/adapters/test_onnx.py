@@ -1,0 +1,102 @@
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+import torch
+from scipy.special import ndtr
+from support import perturbed
+from table_support import fitted, weather
+
+import smoothflow as sf
+from smoothflow.adapters import export_onnx
+from smoothflow.cli import main
+from smoothflow.layers import LU, Autoregressive, Coupling, Permutation, Radial, Whiten
+
+
+def run(path, **inputs):
+    return onnxruntime.InferenceSession(path).run(
+        None, {k: np.asarray(v) for k, v in inputs.items()}
+    )[0]
+
+
+def every_kind_of_layer():
+    layers = [
+        Whiten(2),
+        Coupling(2, family=sf.Chain(sf.Affine(), sf.CubicRational(1)), context=1, hidden=(4,)),
+        Permutation(2, order=[1, 0]),
+        Coupling(2, family=sf.Spline(bins=2), hidden=(4,)),
+        LU(2),
+        Autoregressive(2, family=sf.SinhConjugation(1), hidden=(4,)),
+        Radial(2, family=sf.CubicConjugation(1), harmonics=1),
+    ]
+    flow = perturbed(sf.Flow(sf.StudentT(2), layers), 0.1)
+    flow.initialize(torch.randn(50, 2) @ torch.randn(2, 2) + 5, torch.randn(50, 1))
+    return flow
+
+
+@pytest.mark.parametrize("sampler", [False, True])
+def test_a_flow_at_any_batch_size_and_far_out(sampler, tmp_path):
+    flow, path = every_kind_of_layer(), tmp_path / "flow.onnx"
+    export_onnx(flow, path, sampler=sampler)
+    for rows in (1, 7):
+        value, context = (
+            torch.randn(rows, 2) * 10 ** torch.arange(rows)[:, None],
+            torch.randn(rows, 1),
+        )
+        expected = flow.to_data(value, context)[0] if sampler else flow.log_prob(value, context)
+        found = run(path, context=context, **{"noise" if sampler else "x": value})
+        assert found == pytest.approx(expected.detach().numpy(), rel=2e-3, abs=2e-3)
+
+
+def numeric_table(rows):
+    random = np.random.default_rng(rows)
+    count, share = random.poisson(3, rows), random.beta(1, 1, rows)
+    far = 1e9 + count + share + 0.01 * random.standard_t(2, rows)
+    return pd.DataFrame({"count": count, "share": share, "far": far}).astype(float)
+
+
+def test_a_table_model_from_the_command_line(tmp_path):
+    model = fitted(numeric_table(1500), 30, given=["share"], family=sf.CubicConjugation(1))
+    sf.save(model, tmp_path / "model")
+    with pytest.raises(SystemExit, match="0"):
+        main(["export", str(tmp_path / "model"), "-o", str(tmp_path / "score.onnx")])
+    table = numeric_table(9)
+    table.iloc[:3] *= np.array([[1e6, 1, 1], [1, -3, 1], [1, 1, 1e100]])
+    found = run(tmp_path / "score.onnx", x=table[model.columns_], context=table[["share"]])
+    assert found == pytest.approx(model.score_samples(table), rel=1e-3, abs=1e-3)
+
+
+def test_a_table_sampler_gives_each_cells_quantile(tmp_path):
+    model = fitted(numeric_table(300)[["share", "far"]], 30, family="affine")
+    export_onnx(model, tmp_path / "sample.onnx", sampler=True)
+    levels = ndtr(np.random.default_rng(0).normal(0, 1.5, (20, 2)))
+    drawn = pd.DataFrame(run(tmp_path / "sample.onnx", noise=levels), columns=model.columns_)
+    assert model.calibration(drawn).to_numpy() == pytest.approx(levels, abs=1e-4)
+
+
+def test_a_whole_row_table_model(tmp_path, monkeypatch):
+    small = sf.coupling_flow(2, context=1, layers=1, hidden=(4,), family="affine")
+    monkeypatch.setattr("smoothflow.tables.models.row_model._build_flow", lambda *_: small)
+    model, table = (
+        fitted(numeric_table(300), 5, model="coupling", given=["count"]),
+        numeric_table(5),
+    )
+    assert export_onnx(model, tmp_path / "sample.onnx", sampler=True) < 1e-4
+    export_onnx(model, tmp_path / "score.onnx")
+    found = run(tmp_path / "score.onnx", x=table[["share", "far"]], context=table[["count"]])
+    assert found == pytest.approx(model.score_samples(table), abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: fitted(weather()[["station", "temp"]]), "'station' is categorical"),
+        (lambda: fitted(weather()[["gusts"]]), "'gusts' has gaps"),
+        (lambda: fitted(weather()[["rain"]]), "'rain' has a spike"),
+        (lambda: sf.image_flow((1, 2, 2)), "ImageFlow cannot be exported"),
+    ],
+)
+def test_what_cannot_be_exported_is_named(make, message, tmp_path):
+    with pytest.raises(ValueError, match=message):
+        export_onnx(make(), tmp_path / "model.onnx")
+    assert not list(tmp_path.iterdir())
