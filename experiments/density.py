@@ -94,7 +94,7 @@ def train(name: str, rows: dict, options: argparse.Namespace) -> tuple:
         return lambda x: torch.tensor(model.score_samples(x.numpy())), list(points)
     torch.manual_seed(0)
     if name == "zuko":
-        flow, budget["optimizer"] = Zuko(data), "adamw"
+        flow = Zuko(data)
     else:
         size = data.shape[1]
         flow = patch_flow(size) if name == "best" else spline_coupling(size, name, options)

@@ -6,11 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
-from smoothflow.storage import stored
 from smoothflow.validation import require_count
 
 
-@stored("image_network")
 class ResidualNetwork(nn.Module):
     """From `(batch, inputs, height, width)` to `hidden` channels, through `blocks` residual blocks.
 
@@ -19,17 +17,12 @@ class ResidualNetwork(nn.Module):
 
     def __init__(self, inputs: int, *, hidden: int, blocks: int, context: int) -> None:
         super().__init__()
-        self.inputs, self.hidden, self.context = inputs, require_count("hidden", hidden), context
-        self.entry = nn.Conv2d(inputs, hidden, 3, padding=1)
+        self.entry = nn.Conv2d(inputs, require_count("hidden", hidden), 3, padding=1)
         self.conditioning = nn.Linear(context, hidden) if context else None
         self.blocks: Any = nn.ModuleList(
             nn.ModuleList(nn.Conv2d(hidden, hidden, 3, padding=1) for _ in range(2))
             for _ in range(require_count("blocks", blocks))
         )
-
-    def arguments(self) -> dict[str, Any]:
-        sizes = {name: getattr(self, name) for name in ("inputs", "hidden", "context")}
-        return {**sizes, "blocks": len(self.blocks)}
 
     def forward(self, x: Tensor, context: Tensor | None) -> Tensor:
         # Convolutions run fastest with the channels last in memory.

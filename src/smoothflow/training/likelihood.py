@@ -18,7 +18,6 @@ from smoothflow.validation import require_count
 # More rows than these would cost time and add no useful precision.
 _MOST_VALIDATION_ROWS, _MOST_VALIDATION_ELEMENTS = 20_000, 400_000
 _MOST_INITIALIZING_ELEMENTS = 4_000_000
-_FEWEST_FOR_SOAP = 500_000
 
 
 class Rows(NamedTuple):
@@ -111,7 +110,7 @@ def fit(
         max_seconds, max_steps: budgets. The learning rate falls to zero as one runs out.
         batch_size: rows per step; by default 64 to 512, by the size of the data.
         learning_rate: the peak rate; by default 3e-3, or 1e-2 for a flow with no networks.
-        optimizer: "adamw" or "soap". By default SOAP trains networks that have plenty of rows.
+        optimizer: "adamw" or "soap". The default is SOAP for images and fields, else AdamW.
         patience: checks without progress before the fit cools down and ends. None spends the
             whole budget.
         seed: makes the fit repeatable, unless `max_seconds` cuts in.
@@ -133,7 +132,7 @@ def fit(
         max_steps=max_steps,
         learning_rate=default_learning_rate(flow) if learning_rate is None else learning_rate,
         weight_decay=weight_decay,
-        optimizer=optimizer or _default_optimizer(flow, rows),
+        optimizer=optimizer or _default_optimizer(flow),
         patience=patience,
         seed=seed,
         progress=progress,
@@ -157,9 +156,9 @@ def _has_networks(flow: Flow) -> bool:
     return any(isinstance(module, networks) for module in flow.modules())
 
 
-def _default_optimizer(flow: Flow, rows: Rows) -> str:
-    """SOAP learns faster, and so also overfits a small table sooner."""
-    return "soap" if _has_networks(flow) and rows.x.numel() >= _FEWEST_FOR_SOAP else "adamw"
+def _default_optimizer(flow: Flow) -> str:
+    """Beside a convolution, SOAP's own work is slight. On vectors it costs as much as it gains."""
+    return "soap" if _has_networks(flow) and len(flow.event_shape) > 1 else "adamw"
 
 
 def default_learning_rate(flow: Flow) -> float:

@@ -1,0 +1,119 @@
+"""One small model of each kind, which the files in storage/saved hold, and what is asked of each.
+
+Those files are the promise that old models keep opening, so a released one is never written again.
+To add a kind, add it here and run: python tests/saved_models.py
+"""
+
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from support import perturbed
+from table_support import fitted, weather
+
+import smoothflow as sf
+from smoothflow.lattice import Phi4
+from smoothflow.layers.decenter import Decenter
+
+FOLDER = Path(__file__).parent / "storage" / "saved"
+SMALL = {"hidden": (4,), "seed": 0}
+
+
+def shown_data(flow, context=None):
+    perturbed(flow, 0.1).initialize(2 * torch.randn(50, *flow.event_shape) + 1, context)
+    return flow
+
+
+def own_layers():
+    funnel = sf.coupling_flow(3, layers=1, family="affine", **SMALL)
+
+    def energy(x):
+        return x[:, 0] ** 2 / 18 + x[:, 0] / 2 + x[:, 1] ** 2 / 2 / x[:, 0].exp() + x[:, 2] ** 2
+
+    sf.fit_energy(funnel, energy, bounds={2: (-4, 4)}, max_steps=3, seed=0)
+    assert any(isinstance(layer, Decenter) for layer in funnel.layers)
+    inverted = sf.layers.Inverse(sf.layers.Autoregressive(3, family="spline", hidden=(4,)))
+    return sf.Flow(funnel.base, [*funnel.layers, perturbed(inverted, 0.1)])
+
+
+def lattice(**options):
+    flow = sf.lattice_flow((4, 3), **options, **SMALL)
+    sf.fit_energy(flow, Phi4((4, 3), m2=-4, lam=5), max_steps=1, seed=0)
+    return perturbed(flow, 0.03)
+
+
+def image():
+    flow = perturbed(sf.image_flow((1, 2, 2), hidden=1, classes=2, seed=0), 0.05)
+    flow.initialize(256 * torch.rand(9, 1, 2, 2), torch.zeros(9, dtype=torch.long))
+    return flow
+
+
+def table():
+    rows = weather(300)
+    levels = np.resize([0.06, 0.5, 1.0, 1.25, 3, 10, 10], 300)
+    return rows.assign(sight=levels, total=rows["temp"] + rows["dewp"])
+
+
+def regressor():
+    rows = table()
+    return sf.FlowRegressor(max_steps=20, random_state=0).fit(
+        rows[["temp", "station"]], rows["dewp"]
+    )
+
+
+KINDS = {
+    "coupling": lambda: shown_data(
+        sf.coupling_flow(3, context=2, layers=2, mixing="lu", whiten=True, **SMALL),
+        torch.randn(50, 2),
+    ),
+    "autoregressive": lambda: shown_data(
+        sf.autoregressive_flow(
+            3, layers=2, family="spline+", base=sf.StudentT(3, learn=True), **SMALL
+        )
+    ),
+    "radial": lambda: shown_data(sf.radial_flow(2, layers=2, harmonics=2, seed=0)),
+    "radial-network": lambda: shown_data(
+        sf.radial_flow(3, harmonics=1, context=2, smooth_centre=True, **SMALL), torch.randn(50, 2)
+    ),
+    "whitening": lambda: shown_data(sf.whitening_flow(3, blocks=2, **SMALL)),
+    "energy": own_layers,
+    "lattice": lattice,
+    "lattice-coupling": lambda: lattice(design="coupling", layers=2, zero_mode=True),
+    "image": image,
+    "table": lambda: fitted(table(), 20, rules=["dewp<=temp"]),
+    "table-radial": lambda: fitted(table()[["temp", "dewp"]], 5, model="radial"),
+    "regressor": regressor,
+}
+
+
+def fresh_question(model):
+    """Inputs that are stored beside the answers, since random draws change between releases."""
+    if not isinstance(model, sf.Flow):
+        return {"rows": table()[:8].to_csv(index=False)}
+    is_image, context = isinstance(model, sf.images.ImageFlow), None
+    if model.embedding is not None:
+        context = torch.tensor([0, 1, 1]) if is_image else torch.randn(3, 2)
+    x = model.to_data(torch.randn(3, *model.event_shape), context)[0]
+    return {"x": x.tolist(), "context": None if context is None else context.tolist()}
+
+
+def answer(model, question):
+    if isinstance(model, sf.Flow):
+        return model.log_prob(question["x"], question["context"]).tolist()
+    rows = pd.read_csv(io.StringIO(question["rows"]))
+    if isinstance(model, sf.FlowDensity):
+        return model.score_samples(rows).tolist()
+    return model.predict_quantiles(rows, [0.1, 0.9]).ravel().tolist()
+
+
+if __name__ == "__main__":
+    for name, make in KINDS.items():
+        if not (FOLDER / f"{name}.json").exists():
+            torch.manual_seed(0)
+            made = make()
+            asked = fresh_question(made)
+            sf.save(made, FOLDER / f"{name}.safetensors")
+            (FOLDER / f"{name}.json").write_text(json.dumps([asked, answer(made, asked)]) + "\n")

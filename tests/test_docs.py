@@ -1,0 +1,83 @@
+"""Every example in the manual runs, with its training and its draws cut short."""
+
+import dataclasses
+import doctest
+import importlib
+import importlib.util
+import re
+import shlex
+import shutil
+from importlib import resources
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import smoothflow as sf
+from smoothflow.cli import main
+from smoothflow.training import loop
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(python|bash)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+@pytest.fixture
+def readers_folder(tmp_path, monkeypatch):
+    start = loop._Run.__init__
+
+    def start_briefly(self, module, objective, settings, *others):
+        start(self, module, objective, dataclasses.replace(settings, max_steps=3), *others)
+
+    monkeypatch.setattr(loop._Run, "__init__", start_briefly)
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(resources.files("smoothflow.cli") / "data" / "penguins.csv", tmp_path)
+    np.savez(
+        "digits.npz", train=np.random.default_rng(0).integers(256, size=(40, 8, 8), dtype="u1")
+    )
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if BLOCK.search(p.read_text("utf-8"))], ids=lambda p: p.name
+)
+def test_examples_run(page, readers_folder):
+    names = {"__name__": "example"}
+    for language, code in BLOCK.findall(page.read_text("utf-8")):
+        if language == "python":
+            if is_file := re.match(r"# (\w+\.py)\n", code):
+                Path(is_file[1]).write_text(code, "utf-8")
+            exec(code, names)
+            continue
+        for program, *arguments in (shlex.split(line, comments=True) for line in code.splitlines()):
+            assert program == "smoothflow", "other commands belong in a console block"
+            with pytest.raises(SystemExit) as end:
+                main(arguments)
+            assert not end.value.code, arguments
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(
+        r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")
+    ):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [each.lower().replace(" ", "-") for each in headings]
+
+
+def test_the_api_reference_is_current():
+    spec = importlib.util.spec_from_file_location("generate", ROOT / "docs" / "generate_api.py")
+    spec.loader.exec_module(generator := importlib.util.module_from_spec(spec))
+    assert generator.page() == generator.PAGE.read_text("utf-8"), "run docs/generate_api.py"
+
+
+def test_docstring_examples():
+    package = Path(sf.__file__).parent
+    sources = [path for path in package.rglob("*.py") if ">>> " in path.read_text("utf-8")]
+    for path in sources:
+        name = ".".join(path.relative_to(package.parent).with_suffix("").parts)
+        assert doctest.testmod(importlib.import_module(name.removesuffix(".__init__"))).failed == 0
