@@ -9,12 +9,11 @@ element: the peers' 8-bin spline, or an affine map with an analytic stack.
 """
 
 import argparse
-import time
 
 import jax_flows
 import numpy as np
 import torch_flows
-from timing import print_table, time_in_turns
+from timing import print_table, time_in_turns, time_once
 
 BATCH = 512
 CHUNKS = (1024, 8192)
@@ -81,13 +80,8 @@ def time_rows(ours, peers, features, options):
     default = next(iter(ours))
     repeats = options.rows // size
     plans = {default: (call(ours[default], repeats * size), 1), peer: (calls[peer, size], repeats)}
-    seconds = {}
-    for name, (function, count) in plans.items():
-        start = time.perf_counter()
-        for _ in range(count):
-            function()
-        seconds[name] = (time.perf_counter() - start) * options.rows / (repeats * size)
-    columns[f"s for {options.rows:,}"] = seconds
+    scale = options.rows / (repeats * size)
+    columns[f"s for {options.rows:,}"] = {n: scale * time_once(*plan) for n, plan in plans.items()}
 
     single = {name: call(flow, 1) for name, flow in ({default: ours[default]} | peers).items()}
     latency = time_in_turns(single, rounds=3, seconds=0.05)

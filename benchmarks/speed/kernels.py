@@ -6,6 +6,7 @@ The analytic stacks have depth 8, beside the same stacks in bijx; the splines ha
 """
 
 import bijx
+import equinox as eqx
 import flowjax.bijections
 import flowjax.utils
 import jax
@@ -76,7 +77,7 @@ def nflows_spline(x, raw):
 def flowjax_spline(x):
     spline = flowjax.bijections.RationalQuadraticSpline(knots=BINS - 1, interval=5)
     build, count = flowjax.utils.get_ravelled_pytree_constructor(
-        spline, is_leaf=lambda leaf: isinstance(leaf, paramax.NonTrainable)
+        spline, eqx.is_inexact_array, is_leaf=lambda leaf: isinstance(leaf, paramax.NonTrainable)
     )
     function = jax.vmap(lambda x, raw: build(raw).transform_and_log_det(x))
     return jax_calls(function, x, 0.5 * torch.randn(len(x), count))

@@ -21,6 +21,13 @@ def time_in_turns(contenders, *, rounds=7, seconds=0.25):
     return {name: statistics.median(values) for name, values in medians.items()}
 
 
+def time_once(call, repeats):
+    start = time.perf_counter()
+    for _ in range(repeats):
+        call()
+    return time.perf_counter() - start
+
+
 def print_table(title, columns, digits=1):
     """Print `{heading: {row: number}}` as a Markdown table."""
     print(f"\n| {title} | {' | '.join(columns)} |\n|{'---|' * (len(columns) + 1)}")

@@ -30,7 +30,7 @@ class TorchFlow:
         return TorchFlow(self.module, torch.compile(self.score), self.draw)
 
     def training_step(self, batch):
-        x = torch.from_numpy(batch)
+        x = torch.as_tensor(batch)
         optimizer = torch.optim.Adam(self.module.parameters(), lr=1e-4, fused=True)
 
         def step():

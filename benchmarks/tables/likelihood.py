@@ -42,7 +42,7 @@ class ZukoLikelihood:
 
 
 def nsf(split, seconds, *, squash=False):
-    """zuko's autoregressive spline flow. `squash` first maps each column by asinh."""
+    """zuko's autoregressive spline flow. `squash` brings outliers into its range by asinh."""
     import zuko
 
     parts, log_slope = [part.to_numpy() for part in split], 0.0
@@ -50,11 +50,6 @@ def nsf(split, seconds, *, squash=False):
         centre = np.median(parts[0], axis=0)
         log_slope = -np.log(np.hypot(1, parts[2] - centre)).sum(axis=1)
         parts = [np.arcsinh(part - centre) for part in parts]
-        mean, deviation = parts[0].mean(axis=0), parts[0].std(axis=0)
-        parts, log_slope = (
-            [(x - mean) / deviation for x in parts],
-            log_slope - np.log(deviation).sum(),
-        )
     rows, held_out, test = (torch.tensor(part, dtype=torch.float32) for part in parts)
     torch.manual_seed(0)
     flow = zuko.flows.NSF(rows.shape[1], transforms=3, hidden_features=(128, 128))

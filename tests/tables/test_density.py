@@ -131,6 +131,15 @@ def test_a_huge_offset_and_wild_values_cost_the_other_rows_nothing():
     assert fitted({"x": x}, 100).score(pd.DataFrame({"x": new})) > -entropy - 0.05
 
 
+def test_the_reserve_is_a_density_and_ranks_a_wild_value_last(model):
+    [column] = fitted({"x": np.random.default_rng(0).normal(size=99)})._fitted.model.schema.columns
+    x = np.linspace(-200, 200, 40_001)
+    assert np.trapezoid(np.exp(column.encode(x).log_floor), x) == pytest.approx(1e-6, rel=1e-3)
+    rows = weather(600)[:2].assign(temp=[12 + 180 * 8, 45], dewp=[10, -30], icy=False)
+    wild, odd = model.score_samples(rows)
+    assert wild < odd
+
+
 def test_ties_cannot_drive_the_likelihood_to_infinity():
     random = np.random.default_rng(0)
     table = pd.DataFrame({"x": random.choice(random.normal(size=40), 3000)})

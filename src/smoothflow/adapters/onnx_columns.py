@@ -7,7 +7,14 @@ from torch import Tensor
 
 from smoothflow.adapters.onnx_arithmetic import asinh, exact, log_hypot, log_one_less_exp, softplus
 from smoothflow.tables.schema.axes import Ruler
-from smoothflow.tables.schema.columns import LOG_RESERVE, Column, Numeric
+from smoothflow.tables.schema.columns import (
+    LOG_RESERVE,
+    RESERVE_PEAK,
+    RESERVE_POWER,
+    RESERVE_WIDTH,
+    Column,
+    Numeric,
+)
 from smoothflow.tables.schema.scales import FAR
 
 
@@ -85,8 +92,8 @@ class Axis:
 
     def log_floor(self, x: Tensor) -> Tensor:
         spread = self.column.spread
-        distance = (x - exact(self.column.median)) / exact(spread)
-        return LOG_RESERVE + math.log(2 / math.pi / spread) - 4 * log_hypot(distance)
+        decay = log_hypot((x - exact(self.column.median)) / exact(spread * RESERVE_WIDTH))
+        return LOG_RESERVE + RESERVE_PEAK - math.log(spread) - RESERVE_POWER * decay
 
     def _on_grid(self, x: Tensor) -> Tensor:
         origin, step = exact(self.ruler.origin), exact(self.ruler.step)

@@ -20,6 +20,10 @@ BODY, GAP, FIRST_VALUE = 0, 1, 2
 
 # The mass set aside in each column for what was never seen, so that it scores low but finite.
 LOG_RESERVE = float(np.log(1e-6))
+# Numbers share it as Student's t with nine degrees of freedom, twice as wide as their spread. One
+# wild value then scores below a row of several odd ones, which a heavier tail would not ensure.
+RESERVE_POWER, RESERVE_WIDTH = 10, 6.0
+RESERVE_PEAK = float(np.log(128 / (35 * np.pi * RESERVE_WIDTH)))
 # What breaking a declaration costs inside the package, where -inf would turn weights into NaN.
 LOG_IMPOSSIBLE = -1e4
 
@@ -152,8 +156,8 @@ class Numeric(Part):
         x = np.where(state == GAP, self.median, values)
         with np.errstate(over="ignore"):
             distance = np.minimum(np.abs(x - self.median) / self.spread, 1e300)
-        # Student's t with three degrees of freedom: the wilder a value, the lower it scores.
-        log_tail = np.log(2 / np.pi / self.spread) - 4 * np.log(np.hypot(1.0, distance))
+        log_tail = RESERVE_PEAK - np.log(self.spread)
+        log_tail = log_tail - RESERVE_POWER * np.log(np.hypot(1.0, distance / RESERVE_WIDTH))
         log_floor = LOG_RESERVE + np.where(state == GAP, 0.0, log_tail)
         if self.axis is None:
             zeros = np.zeros(len(x))
