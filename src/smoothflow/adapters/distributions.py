@@ -15,7 +15,7 @@ from smoothflow.flows.flow import Flow, as_tensor
 class FlowDistribution(Distribution):
     """A flow, given its `context`, as a distribution with `rsample`. It shares the weights."""
 
-    arg_constraints: ClassVar[dict[str, Any]] = {}  # type: ignore[misc]
+    arg_constraints: ClassVar[dict[str, Any]] = {}
     has_rsample = True
 
     def __init__(self, flow: Flow, context: Tensor | None = None) -> None:

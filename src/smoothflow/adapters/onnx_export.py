@@ -106,6 +106,7 @@ def _plan_table(estimator: Any, sampler: bool) -> _Plan:
     values = torch.stack(typical, 1).numpy()
     unknown = np.broadcast_to(np.arange(values.shape[1]) >= given, values.shape)
     rows = torch.tensor(model.draw(np.where(unknown, np.nan, values), unknown, noise, gaps=False))
+    expected: Any
     if sampler:
         normal = torch.tensor(noise[:, given:])
         inputs, expected = (

@@ -116,4 +116,4 @@ class ChannelCoupling(ImageCoupling):
         values, kept = x.chunk(2, 1)[order]
         signals = self.network(kept, context).flatten(2).mT
         moved, log_det = self._map(values.flatten(2), signals, inverse)
-        return torch.cat((moved, kept.flatten(2))[order], 1), log_det
+        return torch.cat([moved, kept.flatten(2)][order], 1), log_det

@@ -156,13 +156,15 @@ class _Backward(_RunScript):
     def add_sums(self, matrix: Matrix, by_output: Argument, source: Argument) -> None:
         shape = matrix.outputs, matrix.inputs
         # The side that goes across the lanes is padded, so a short one goes along the lines.
-        order = slice(None, None, -1 if 2 * matrix.inputs <= WIDTH <= matrix.outputs else 1)
-        lines, lanes = shape[order]
+        is_turned = 2 * matrix.inputs <= WIDTH <= matrix.outputs
+        lines, lanes = shape[::-1] if is_turned else shape
+        along, across = (source, by_output) if is_turned else (by_output, source)
         weight, (strides, offset) = self.reserve_sums(lines, lanes)
-        self.add_products(Matrix(weight, lines, lanes, strides[0]), *(by_output, source)[order])
+        self.add_products(Matrix(weight, lines, lanes, strides[0]), along, across)
         bias, layout = self.reserve_sums(matrix.outputs)
         self.add(blocks.add_line_sums, bias, by_output, matrix.outputs)
-        self.sums[:0] = [(shape, strides[order], offset), (shape[:1], *layout)]
+        strides = strides[::-1] if is_turned else strides
+        self.sums[:0] = [(shape, strides, offset), (shape[:1], *layout)]
 
 
 forward_script, backward_script = lru_cache(256)(_Forward), lru_cache(256)(_Backward)

@@ -22,7 +22,8 @@ _NEAR = _PRECISION ** (1 / 6)
 
 
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
-_helper: Any = numba.njit(**dict(_OPTIONS, no_cpython_wrapper=True))
+_HELPER_OPTIONS: dict[str, Any] = {**_OPTIONS, "no_cpython_wrapper": True}
+_helper: Any = numba.njit(**_HELPER_OPTIONS)
 
 
 def _compiled(function: Callable[..., Any]) -> Any:

@@ -22,7 +22,8 @@ def apply_layers(
     """A batch after each layer in the given order, and the sum of the log determinants."""
     total = value.new_zeros(value.shape[0])
     run: list[Step] = []
-    for layer in (*layers, None):
+    ended: list[Any] = [*layers, None]
+    for layer in ended:
         may_fuse = type(layer) in _FUSABLE and (run or are_fusable_rows(value))
         if may_fuse and is_unmodified(layer) and (step := layer.step(value, context, inverse)):
             run.append(step)

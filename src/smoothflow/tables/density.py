@@ -51,7 +51,7 @@ class FlowDensity(DensityMixin, TableEstimator):
         model: "columns", or a whole-row flow for continuous columns without gaps: "coupling",
             "autoregressive" or "radial".
         family: a `Family`, or its name.
-        max_seconds, max_steps: budgets. With neither, a fit takes a minute of one core at most,
+        max_seconds, max_steps: budgets. With neither, a fit takes up to about a minute,
             and the same `random_state` gives the same model.
         validation_fraction: the share of rows held out; by default a tenth, up to 20,000 rows.
         device: where the networks run, such as "cuda". Tables stay in main memory.

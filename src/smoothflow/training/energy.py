@@ -119,7 +119,7 @@ def fit_energy(
         explore = start is not None or (defaults["explore"] and reference is None)
 
     if hasattr(flow, "adapt_to"):
-        flow.adapt_to(target.energy)  # type: ignore[operator]
+        flow.adapt_to(target.energy)
     generator = make_generator(seed)
     saved = read_objective_state(checkpoint)
     if saved is not None:

@@ -101,14 +101,23 @@ def phi4(
     from smoothflow.storage import atomic_path
 
     action, place = sf.lattice.Phi4(shape, m2=m2, lam=lam), open_device(device)
-    recipe = {"design": design, "family": family, "symmetric": symmetric, "zero_mode": zero_mode}
+    recipe: dict[str, Any] = {
+        "design": design,
+        "family": family,
+        "symmetric": symmetric,
+        "zero_mode": zero_mode,
+    }
     # Named after the problem and the flow, so that only the same run resumes from it.
     checkpoint = output / f"checkpoint-{zlib.crc32(repr((action, recipe, seed)).encode()):08x}"
     if model is None:
         flow = sf.lattice_flow(shape, seed=seed, **recipe).to(place)
         output.mkdir(exist_ok=True)
         notice(f"Resuming from {checkpoint}." if checkpoint.exists() else "Training the flow.")
-        budget = {"max_seconds": max_seconds, "max_steps": max_steps, "batch_size": batch_size}
+        budget: dict[str, Any] = {
+            "max_seconds": max_seconds,
+            "max_steps": max_steps,
+            "batch_size": batch_size,
+        }
         fit = sf.fit_energy(flow, action, seed=seed, checkpoint=checkpoint, **budget)
         end_if_follower()
         notice(fit.message)
@@ -124,7 +133,7 @@ def phi4(
     with quiet_sampling():
         weighted = sf.importance_sample(flow, action, draws, seed=seeds[0])
         chains = sf.metropolis(flow, action, length, chains=_CHAINS, check=False, seed=seeds[1])
-        results = {"reweighted": weighted, "metropolis": chains}
+        results: dict[str, Any] = {"reweighted": weighted, "metropolis": chains}
         if baseline:
             results["mcmc"] = sf.lattice.mcmc(
                 action, length, chains=_CHAINS, sweeps=4, clusters=1, seed=seeds[2]

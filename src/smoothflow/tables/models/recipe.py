@@ -1,8 +1,6 @@
 """The per-column model's sizes and training settings, chosen from the size of the table."""
 
-from dataclasses import dataclass, replace
-
-OVERRIDES: dict = {}
+from dataclasses import dataclass
 
 _SMALL_ROWS, _LONG_ROWS = 1000, 100_000
 
@@ -31,21 +29,18 @@ def choose_recipe(rows: int, columns: int, modelled: int) -> Recipe:
     is_dense = modelled == columns and rows >= 2 * _SMALL_ROWS and columns <= (8 if is_long else 3)
     width = 32 if is_small or modelled > 60 else 64 if modelled > 3 or is_dense else 128
     octaves = 7 if is_dense else 0 if is_small or columns > 100 else 5 if columns <= 30 else 2
-    return replace(
-        Recipe(
-            width=width if modelled <= 200 else 16,
-            depth=2 if is_small else 3,
-            members=4 if is_small else 32 if is_dense else 12,
-            starting_raw_width=-2.0 if is_dense else 0.0,
-            octaves=octaves,
-            batch_size=min(rows, 128 if rows < 3000 else 512 if is_long else 256),
-            learning_rate=5e-3 if is_small or is_long or width > 64 else 1e-2,
-            weight_decay=min(0.5, (100 if is_dense else 300) / rows),
-            # The gradient that noise alone gives a weight falls as the root of the rows.
-            sparsity=(0.1 if is_dense else 0.4) / rows**0.5,
-            noise=min(0.25, 2.2 / rows**0.5) if is_small else 0.0,
-            # SOAP learns faster, and so also overfits a shorter table sooner.
-            optimizer="soap" if is_long and modelled <= 30 else "adamw",
-        ),
-        **OVERRIDES,
+    return Recipe(
+        width=width if modelled <= 200 else 16,
+        depth=2 if is_small else 3,
+        members=4 if is_small else 32 if is_dense else 12,
+        starting_raw_width=-2.0 if is_dense else 0.0,
+        octaves=octaves,
+        batch_size=min(rows, 128 if rows < 3000 else 512 if is_long else 256),
+        learning_rate=5e-3 if is_small or is_long or width > 64 else 1e-2,
+        weight_decay=min(0.5, (100 if is_dense else 300) / rows),
+        # The gradient that noise alone gives a weight falls as the root of the rows.
+        sparsity=(0.1 if is_dense else 0.4) / rows**0.5,
+        noise=min(0.25, 2.2 / rows**0.5) if is_small else 0.0,
+        # SOAP learns faster, and so also overfits a shorter table sooner.
+        optimizer="soap" if is_long and modelled <= 30 else "adamw",
     )
