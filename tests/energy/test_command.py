@@ -81,7 +81,7 @@ def test_a_collapsed_model_gets_a_bad_verdict(run):
         ("model.py:energy --names a,weight", "cannot use 'weight'"),
         ("model.py:energy --features 2 --bound x1=0", "LOW:HIGH"),
         ("model.py:energy --features 2 --start 1", "takes 2 numbers"),
-        ("model.py:energy --features 2 --device abacus", "--device abacus"),
+        ("model.py:energy --features 2 --device abacus", "device 'abacus' cannot be used"),
         ("model.py:energy --features 2 -o model.py", "is a file"),
         ("model.py:energy --features 2 -n 1000000000", "at most"),
     ],

@@ -59,7 +59,7 @@ def test_a_trained_flow_keeps_its_form():
 
 def test_the_zero_mode_layer_trains_first_and_opens_two_peaks():
     flow = sf.lattice_flow((6, 6), design="coupling", layers=1, zero_mode=True, seed=0)
-    sf.fit_energy(flow, Phi4((6, 6), m2=-4, lam=3), max_steps=90, seed=0)
+    sf.fit_energy(flow, Phi4((6, 6), m2=-4, lam=3), max_steps=140, learning_rate=1e-2, seed=0)
     assert not flow.layers[1].head.weight.any()
     means = flow.sample(4000).mean((1, 2))
     assert 0.45 < (means > 0.3).float().mean() < 0.55
@@ -81,4 +81,4 @@ def test_soap_solves_a_badly_conditioned_regression_that_adam_does_not():
         return loss.item()
 
     adam = final_loss(lambda weights: torch.optim.Adam(weights, betas=(0.9, 0.95)))
-    assert final_loss(lambda weights: Soap(weights, learning_rate=0.1)) < adam / 5
+    assert final_loss(lambda weights: Soap(weights, learning_rate=0.1, memory=0.95)) < adam / 5

@@ -79,7 +79,7 @@ def test_a_saved_flow_that_has_collapsed_is_reported(tmp_path, capsys):
         (["--lam", "0"], "cannot be normalised"),
         (["--family", "cubic"], "unknown family"),
         (["--zero-mode"], "coupling design"),
-        (["--device", "nothing"], "--device nothing cannot be used"),
+        (["--device", "nothing"], "device 'nothing' cannot be used"),
         (["--model", "absent"], "no model file"),
         (["--model", "absent", "--max-steps", "3"], "leave out the options of training"),
     ],

@@ -123,16 +123,21 @@ def test_a_loss_that_runs_away_while_finite_is_brought_back():
     assert run(bowl, max_steps=400, patience=None).best_loss < 1e-4
 
 
-def test_a_run_stalled_by_its_own_noise_goes_on_at_a_lower_rate():
-    class Ravine(Bowl):
-        def loss(self, progress):
-            return (self.w - 1 + 0.01 * torch.randn(())).abs()
+@pytest.mark.parametrize(("gain", "later_rate"), [(0.02, None), (0.5, 0.3 * 0.05)])
+def test_a_run_goes_on_at_a_lower_rate_only_if_cooling_down_gained_much(gain, later_rate):
+    bowl, rates = Bowl(), []
+    # The run stalls at step 60, and cools down until step 80.
+    bowl.validation_loss = lambda: 1 - gain * (len(rates) >= 80)
+    with register_optimizer_step_pre_hook(lambda it, *_: rates.append(it.param_groups[0]["lr"])):
+        assert run(bowl, patience=6).reason == "converged"
+    assert rates[79] < 0.002 and next(iter(rates[80:]), None) == pytest.approx(later_rate)
 
-        def validation_loss(self):
-            return 1000 * abs(self.w.item() - 1)
 
-    result = run(Ravine(), average=False, patience=2, seed=0)
-    assert result.reason == "converged" and result.best_loss < 0.3
+def test_a_run_whose_validation_is_never_finite_still_ends():
+    bowl = Bowl()
+    bowl.validation_loss = lambda: math.nan
+    with pytest.warns(RuntimeWarning, match="never finite"):
+        assert run(bowl).steps == 100
 
 
 def interrupt_at(last):

@@ -158,7 +158,7 @@ class _Run:
             return "max_seconds"
         if tally.cool_down is not None and tally.steps >= tally.cool_down[1]:
             self.check()
-            if tally.stalled_loss - tally.best_loss <= _WORTH_GOING_ON * settings.tolerance:
+            if not tally.stalled_loss - tally.best_loss > _WORTH_GOING_ON * settings.tolerance:
                 return "converged"
             tally.cool_down, tally.gain_step = None, tally.steps
             tally.slowdowns += 1

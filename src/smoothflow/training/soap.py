@@ -24,7 +24,7 @@ class Soap(torch.optim.Optimizer):
     """
 
     def __init__(self, groups: Iterable[Any], *, learning_rate: float, memory: float) -> None:
-        super().__init__(groups, {"lr": learning_rate})
+        super().__init__(groups, {"lr": learning_rate, "weight_decay": 0.0})
         self.memory = memory
 
     @torch.no_grad()

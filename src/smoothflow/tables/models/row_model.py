@@ -27,6 +27,7 @@ _PROPOSAL_WIDTH = 1.5
 TAME = 12.0
 _MOST_TRAINING_CELLS = 20_000_000
 _CALIBRATION_DRAWS = 49
+_COLLINEAR = 1e-3
 
 
 @stored("table_row_model")
@@ -158,7 +159,16 @@ def _refuse_unless_continuous(schema: Schema, name: str) -> None:
         )
 
 
-def _build_flow(name: str, size: int, context: int, family: Family | str | None, seed: int) -> Flow:
+def _is_nearly_collinear(values: Array) -> bool:
+    """Whitening speeds a fit of such columns, and blurs the sharp features of others."""
+    standard = (values - values.mean(axis=0)) / np.maximum(values.std(axis=0), 1e-300)
+    return bool(np.linalg.eigvalsh(standard.T @ standard / len(values))[0] < _COLLINEAR)
+
+
+def _build_flow(
+    name: str, cells: Array, context: int, family: Family | str | None, seed: int
+) -> Flow:
+    size = cells.shape[1]
     if name == "radial":
         layers, harmonics = (6, 3) if size == 2 else (4, 1)
         return radial_flow(
@@ -171,7 +181,14 @@ def _build_flow(name: str, size: int, context: int, family: Family | str | None,
             seed=seed,
         )
     build = coupling_flow if name == "coupling" else autoregressive_flow
-    return build(size, context=context, mixing="lu", whiten=True, family=family, seed=seed)
+    return build(
+        size,
+        context=context,
+        mixing="lu",
+        whiten=_is_nearly_collinear(cells),
+        family=family,
+        seed=seed,
+    )
 
 
 def fit_rows(
@@ -186,7 +203,9 @@ def fit_rows(
     _refuse_unless_continuous(schema, name)
     context = _context(schema, rows.values[:1])
     size = 0 if context is None else context.shape[1]
-    flow = _build_flow(name, len(schema.modelled), size, family, budget.seed).to(budget.device)
+    flow = _build_flow(
+        name, rows.thinned(100_000).values[:, schema.given :], size, family, budget.seed
+    ).to(budget.device)
     model, random = RowModel(schema=schema, flow=flow), np.random.default_rng(budget.seed)
 
     def prepared(rows: Rows) -> tuple[tuple[Array, Tensor | None, Array], float]:
