@@ -1,6 +1,6 @@
 """One small RealNVP with only its scalar map changed, at equal steps, on MNIST or CIFAR-10.
 
-    python experiments/images.py DATA mnist --steps 1500
+    python experiments/images.py DATA mnist --steps 5000
 
 Tune with --validate, which leaves the test images alone.
 """
@@ -22,9 +22,9 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("name", choices=["mnist", "cifar10"])
     parser.add_argument("--families", nargs="+", default=FAMILIES)
-    parser.add_argument("--steps", type=int, default=1500)
+    parser.add_argument("--steps", type=int, default=3000)
     parser.add_argument("--batch-size", type=int, default=16)
-    parser.add_argument("--learning-rate", type=float, default=5e-3)
+    parser.add_argument("--learning-rate", type=float, default=1e-2)
     parser.add_argument("--optimizer")
     parser.add_argument("--device")
     parser.add_argument("--validate", action="store_true")

@@ -73,10 +73,10 @@ def test_soap_solves_a_badly_conditioned_regression_that_adam_does_not():
     def final_loss(make):
         weight = torch.nn.Parameter(torch.zeros(8, 4))
         optimizer = make([weight])
-        for step in range(100):
+        for step in range(150):
             optimizer.zero_grad()
             (loss := (inputs @ weight - outputs).square().mean()).backward()
-            optimizer.param_groups[0]["lr"] = 0.1 * (1 - step / 100)
+            optimizer.param_groups[0]["lr"] = 0.1 * (1 - step / 150)
             optimizer.step()
         return loss.item()
 
