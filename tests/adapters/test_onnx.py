@@ -3,7 +3,6 @@ import onnxruntime
 import pandas as pd
 import pytest
 import torch
-from scipy.special import ndtr
 from support import perturbed
 from table_support import fitted, weather
 
@@ -55,23 +54,35 @@ def numeric_table(rows):
     return pd.DataFrame({"count": count, "share": share, "far": far}).astype(float)
 
 
+def spiky_table(rows):
+    """One spike at a column's edge, and one within a grid."""
+    random = np.random.default_rng(rows)
+    rain = np.where(random.random(rows) < 0.6, 0, random.lognormal(0, 1, rows))
+    change = np.where(random.random(rows) < 0.4, 0, np.round(random.normal(3 * rain**0.3, 9), 1))
+    return pd.DataFrame({"rain": rain, "change": change})
+
+
 def test_a_table_model_from_the_command_line(tmp_path):
-    model = fitted(numeric_table(1500), 30, given=["share"], family=sf.CubicConjugation(1))
+    training, table = (spiky_table(n).join(numeric_table(n)["far"]) for n in (1500, 30))
+    model = fitted(training, 30, given=["rain"], family=sf.CubicConjugation(1))
+    assert [len(column.spikes) for column in model._model().schema.columns] == [1, 1, 0]
     sf.save(model, tmp_path / "model")
     with pytest.raises(SystemExit, match="0"):
         main(["export", str(tmp_path / "model"), "-o", str(tmp_path / "score.onnx")])
-    table = numeric_table(9)
-    table.iloc[:3] *= np.array([[1e6, 1, 1], [1, -3, 1], [1, 1, 1e100]])
-    found = run(tmp_path / "score.onnx", x=table[model.columns_], context=table[["share"]])
+    table.iloc[:3] += np.array([[-3, 0, 0], [0, 1e6, 0], [0, 0, 1e100]])
+    found = run(tmp_path / "score.onnx", x=table[model.columns_], context=table[["rain"]])
     assert found == pytest.approx(model.score_samples(table), rel=1e-3, abs=1e-3)
 
 
 def test_a_table_sampler_gives_each_cells_quantile(tmp_path):
-    model = fitted(numeric_table(300)[["share", "far"]], 30, family="affine")
+    model = fitted(spiky_table(1500), 30, family="affine")
     export_onnx(model, tmp_path / "sample.onnx", sampler=True)
-    levels = ndtr(np.random.default_rng(0).normal(0, 1.5, (20, 2)))
+    levels = np.random.default_rng(0).random((4000, 2))
     drawn = pd.DataFrame(run(tmp_path / "sample.onnx", noise=levels), columns=model.columns_)
-    assert model.calibration(drawn).to_numpy() == pytest.approx(levels, abs=1e-4)
+    assert (drawn == 0).mean().to_numpy() == pytest.approx([0.6, 0.4], abs=0.05)
+    errors = np.where(drawn == 0, 0, abs(model.calibration(drawn) - levels))
+    # A rounded value stands for all the levels of its cell.
+    assert np.all(errors < [1e-4, 0.01])
 
 
 def test_a_whole_row_table_model(tmp_path, monkeypatch):
@@ -92,7 +103,10 @@ def test_a_whole_row_table_model(tmp_path, monkeypatch):
     [
         (lambda: fitted(weather()[["station", "temp"]]), "'station' is categorical"),
         (lambda: fitted(weather()[["gusts"]]), "'gusts' has gaps"),
-        (lambda: fitted(weather()[["rain"]]), "'rain' has a spike"),
+        (
+            lambda: fitted(weather()[["rain", "temp"]], model="coupling", given=["rain"]),
+            "'rain' has a spike",
+        ),
         (lambda: sf.image_flow((1, 2, 2)), "ImageFlow cannot be exported"),
     ],
 )

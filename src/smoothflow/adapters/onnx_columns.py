@@ -8,6 +8,8 @@ from torch import Tensor
 from smoothflow.adapters.onnx_arithmetic import asinh, exact, log_hypot, log_one_less_exp, softplus
 from smoothflow.tables.schema.axes import Ruler
 from smoothflow.tables.schema.columns import (
+    BODY,
+    FIRST_VALUE,
     LOG_RESERVE,
     RESERVE_PEAK,
     RESERVE_POWER,
@@ -24,9 +26,8 @@ def why_not(column: Column) -> str | None:
         return f"is {column.kind}"
     if column.gaps or column.period is not None:
         return "has gaps" if column.gaps else "is an angle"
-    if len(column.spikes) or not isinstance(column.axis, Ruler):
-        fault = "has a spike" if len(column.spikes) else "has uneven levels"
-        return f"{fault}; fit it with the kind real or rounded:STEP"
+    if not isinstance(column.axis, Ruler):
+        return "has uneven levels; fit it with the kind real or rounded:STEP"
     return None
 
 
@@ -66,10 +67,22 @@ class Axis:
         if scale.low is not None:
             softness = exact(scale.low_softness)
             y = exact(scale.low) + softness * softplus(y / softness)
+        for point in self.ruler.skipped:
+            y = torch.where(y > exact(point - self.ruler.step / 2), y + exact(self.ruler.step), y)
         return self._within(self._on_grid(y), 0.0)
 
     def position(self, x: Tensor) -> Tensor:
-        return self._within(self._on_grid(x), self.ruler.margin)
+        x = self._within(self._on_grid(x), self.ruler.margin)
+        for point in self.ruler.skipped[::-1]:
+            x = torch.where(x > exact(point + self.ruler.step / 2), x - exact(self.ruler.step), x)
+        return x
+
+    def state(self, x: Tensor) -> Tensor:
+        state = torch.full_like(x, BODY, dtype=torch.long)
+        for number, spike in enumerate(self.column.spikes, FIRST_VALUE):
+            is_near = (x - exact(spike)).abs() <= exact(self.column.reach_of(spike))
+            state = torch.where(is_near, number, state)
+        return state
 
     def edge(self, position: Tensor, side: int) -> Tensor:
         """The latent value of a cell's lower or upper edge."""
@@ -86,9 +99,9 @@ class Axis:
 
     def is_ruled_out(self, x: Tensor) -> Tensor:
         low, high = self.column.declared_low, self.column.declared_high
-        return (x < exact(-math.inf if low is None else low)) | (
-            x > exact(math.inf if high is None else high)
-        )
+        is_below = x < exact(-math.inf if low is None else low)
+        is_above = x > exact(math.inf if high is None else high)
+        return (is_below | is_above) & (self.state(x) == BODY)
 
     def log_floor(self, x: Tensor) -> Tensor:
         spread = self.column.spread

@@ -21,7 +21,7 @@ from smoothflow.adapters.onnx_flows import FlowGraph
 from smoothflow.tables.models import guides, likelihood, row_model
 from smoothflow.tables.models.column_model import ColumnModel
 from smoothflow.tables.models.network import NEVER, Heads
-from smoothflow.tables.schema.columns import FIRST_VALUE
+from smoothflow.tables.schema.columns import BODY, FIRST_VALUE
 from smoothflow.tables.schema.scales import FAR
 
 
@@ -60,6 +60,8 @@ class RowGraph(TableGraph):
 
     def __init__(self, model: row_model.RowModel, *, sampler: bool) -> None:
         super().__init__(model, sampler=sampler)
+        if names := [axis.column.name for axis in self.axes if len(axis.column.spikes)]:
+            raise ValueError(f"the model cannot be exported: column {names[0]!r} has a spike")
         self.flow = FlowGraph(model.flow, sampler=sampler)
 
     def _context(self, cells: list[Tensor]) -> Tensor | None:
@@ -97,12 +99,33 @@ class ColumnGraph(TableGraph):
         for x in given:
             walk.close(x)
         for column, level in enumerate(noise):
-            heads, (mean, deviation) = self.network(walk.features(), column), walk.frame()
-            base = (level.log() - (1 - level).log()).float() / heads.base_scale
-            y = self.network.family.inverse(base, heads.raw.mT)[0]
-            residual = (y * (-heads.log_scale).exp() + heads.shift)[0].double()
-            walk.close(self.axes[len(walk.cells)].to_value(mean + deviation * residual))
+            heads = self.network(walk.features(), column)
+            walk.close(self._quantile(self.axes[len(walk.cells)], heads, level, *walk.frame()))
         return walk.cells[len(given) :]
+
+    def _quantile(
+        self, axis: Axis, heads: Heads, level: Tensor, mean: Tensor, deviation: Tensor
+    ) -> Tensor:
+        family, shares = self.network.family, heads.logits[0].double().softmax(0)
+        below, passed, hits = 0 * level, 0 * level, []
+        for state, spike in enumerate(axis.column.spikes, FIRST_VALUE):
+            before: Tensor | float = float(spike >= axis.high)
+            if axis.low < spike < axis.high:
+                edge = exact(axis.ruler.edge_above(np.array([spike]), inclusive=False))
+                residual = ((edge - mean) / deviation).float()
+                before = likelihood.to_base(family, heads, residual)[0][0].sigmoid().double()
+            beyond = level - below - shares[BODY] * before
+            hits.append(((beyond >= 0) & (beyond < shares[state]), spike))
+            passed = passed + torch.where(beyond >= shares[state], shares[state], 0.0)
+            below = below + shares[state]
+        level = ((level - passed) / shares[BODY]).maximum(exact(1e-12)).minimum(exact(1 - 1e-12))
+        base = (level.log() - (1 - level).log()).float() / heads.base_scale
+        y = family.inverse(base, heads.raw.mT)[0]
+        residual = (y * (-heads.log_scale).exp() + heads.shift)[0].double()
+        value = axis.to_value(mean + deviation * residual)
+        for is_hit, spike in hits:
+            value = torch.where(is_hit, exact(spike), value)
+        return value
 
     def score(self, cells: list[Tensor]) -> Tensor:
         walk, fields = _Walk(self, cells[0]), []
@@ -110,9 +133,11 @@ class ColumnGraph(TableGraph):
             if len(walk.cells) >= self.schema.given:
                 fields.append(_fields(axis, x, *walk.frame()))
             walk.close(x)
-        low, high, log_width, log_unit, log_floor = map(torch.stack, zip(*fields, strict=True))
-        body = self._log_body(self.network(walk.features()), low, high, log_width)
-        return log_add_exp(body + log_unit, log_floor).sum(0)
+        state, *cell, log_unit, log_floor = map(torch.stack, zip(*fields, strict=True))
+        heads = self.network(walk.features())
+        body = torch.where(state == BODY, self._log_body(heads, *cell), 0.0)
+        log_state = heads.logits.log_softmax(1).gather(1, state[:, None])[:, 0].double()
+        return log_add_exp(log_state + body + log_unit, log_floor).sum(0)
 
     def _log_body(self, heads: Heads, low: Tensor, high: Tensor, log_width: Tensor) -> Tensor:
         both = likelihood.to_base(self.network.family, heads, torch.stack([low, high]).float())
@@ -130,11 +155,13 @@ def _fields(axis: Axis, x: Tensor, mean: Tensor, deviation: Tensor) -> list[Tens
     edges = [axis.edge(position, side) for side in (-1, 1)] if step else [centre, centre]
     log_width = ((edges[1] - edges[0]).clamp(min=1e-30).log() if step else 0 * x) - deviation.log()
     log_unit = torch.where(axis.is_inside(x), 0 * x - math.log(step) if step else log_unit, NEVER)
+    state = axis.state(x)
+    log_unit = torch.where(state == BODY, log_unit, exact(-math.log(step or 1.0)))
     edges = [
         torch.where(edge.abs() >= FAR, edge, ((edge - mean) / deviation).clamp(-FAR, FAR))
         for edge in edges
     ]
-    return [*edges, log_width, log_unit, axis.log_floor(x)]
+    return [state, *edges, log_width, log_unit, axis.log_floor(x)]
 
 
 class _Walk:
@@ -143,7 +170,7 @@ class _Walk:
     def __init__(self, graph: ColumnGraph, like: Tensor) -> None:
         self.graph, self.like = graph, like
         self.cells: list[Tensor] = []
-        self.seen: list[Tensor] = []
+        self.regressors: list[Tensor] = []
         self.inputs: list[Tensor] = []
 
     def frame(self) -> tuple[Tensor, Tensor]:
@@ -154,7 +181,7 @@ class _Walk:
     def _forecast(self, guide: guides.Guide | None) -> tuple[Tensor, Tensor]:
         if guide is None:
             return exact(0.0), exact(1.0)
-        mean, deviation = _sum(self.seen, guide.weights, guide.offset), exact(guide.deviation)
+        mean, deviation = _sum(self.regressors, guide.weights, guide.offset), exact(guide.deviation)
         if (relation := guide.relation) is None:
             return mean, deviation
         total = _sum([self.cells[k] for k in relation.parents], relation.weights, relation.offset)
@@ -167,16 +194,19 @@ class _Walk:
         axis = self.graph.axes[len(self.cells)]
         mean, deviation = self._forecast(self.graph.guides[len(self.cells)])
         centre, common = axis.to_latent(axis.position(x))[0], axis.column.common
+        state, knots = axis.state(x), axis.column.quantiles
+        states = len(axis.column.possible_states)
+        centre = torch.where(state == BODY, centre, centre.clamp(exact(knots[0]), exact(knots[-1])))
         excess = (centre.abs() - guides.TAME).clamp(min=0)
         seen = centre.sign() * (centre.abs() - excess + excess / (1 + excess))
-        code = (x[:, None] > exact((common[1:] + common[:-1]) / 2)).sum(1) + FIRST_VALUE
-        knots = axis.column.quantiles
+        code = (x[:, None] > exact((common[1:] + common[:-1]) / 2)).sum(1) + states
+        code = torch.where(state == BODY, code, state)
         # A value at tied knots passes them all, as in numpy.interp.
         ramps = 1 + (seen[:, None] - exact(knots[1:] - 1e-9)) / exact(np.diff(knots) + 1e-12)
         novelty = asinh(((seen - mean) / deviation).clamp(-30, 30))
         self.inputs += [code.double(), seen, novelty, ramps.clamp(0, 1).sum(1) / (len(knots) - 1)]
         self.cells.append(x)
-        self.seen.append(seen)
+        self.regressors += [seen, *((state == k).double() for k in range(FIRST_VALUE, states))]
 
     def features(self) -> Tensor:
         network = self.graph.network

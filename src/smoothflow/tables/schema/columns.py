@@ -140,10 +140,10 @@ class Numeric(Part):
     def state_of(self, values: Array) -> Array:
         state = np.where(np.isnan(values), GAP, BODY)
         for number, spike in enumerate(self.spikes):
-            state[np.abs(values - spike) <= self._reach_of(spike)] = FIRST_VALUE + number
+            state[np.abs(values - spike) <= self.reach_of(spike)] = FIRST_VALUE + number
         return state
 
-    def _reach_of(self, spike: float) -> float:
+    def reach_of(self, spike: float) -> float:
         """A spike on the grid owns its whole cell; any other allows for float32 only."""
         if isinstance(self.axis, Ruler) and self.step:
             cells = (spike - self.axis.origin) / self.step
