@@ -2,7 +2,9 @@
 
 import copy
 import math
+from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,12 +15,15 @@ from smoothflow.tables.models.column_model import ColumnModel
 from smoothflow.tables.models.features import PLAIN
 from smoothflow.tables.models.network import ColumnNetworks
 from smoothflow.tables.models.recipe import Recipe
+from smoothflow.tables.models.smoothing import smoothed_copies
 from smoothflow.tables.splitting import Rows
 from smoothflow.training.team import current_team
 
 _MOST_VALIDATION_ROWS = 10_000
 # The noise on a small table holds for the first count of steps, and is gone after the second.
 _NOISY_STEPS, _QUIET_STEPS = 800, 1400
+# Copies take this share of a noisy batch. A fit too short to learn from them never makes them.
+_SHARE_OF_COPIES, _STEPS_BEFORE_COPIES = 0.6, 30
 # What all held-out rows together must gain, in nats, for a column to be kept without its noise.
 _PRICE_OF_QUIET = 3.0
 _BASE_SCALES = (1.0, 0.97, 0.94, 0.91, 0.87, 0.82)
@@ -28,8 +33,9 @@ class ColumnLikelihood:
     """The training objective. It also keeps each column's best weights apart.
 
     The networks share nothing, and some overfit long before others have converged. On a small
-    table, noise on the cells smooths the fit (Rothfuss et al., 2019). It would blur a sharp
-    relation, so it fades, and a column that clearly gains from that keeps its later weights.
+    table, noise on the cells (Rothfuss et al., 2019) and smoothed copies of the rows steady the
+    fit. They would blur a sharp relation, so they fade, and a column that clearly gains from that
+    keeps its later weights.
     """
 
     def __init__(
@@ -42,6 +48,7 @@ class ColumnLikelihood:
         seed: int,
     ) -> None:
         self.model, self.recipe, self.team = model, recipe, current_team()
+        self.rows, self.seed = rows, seed
         self.generator, network = make_generator(seed), model.network
         self.batches = batches(rows, stream, self._encode, recipe.batch_size, self.generator)
         held_out = held_out.thinned(_MOST_VALIDATION_ROWS)
@@ -72,9 +79,18 @@ class ColumnLikelihood:
             self.loudness = min(1.0, max(0.0, (1 - done) / (1 - _NOISY_STEPS / _QUIET_STEPS)))
             inputs[:, self.plain_inputs] += self._noise(len(inputs), len(self.plain_inputs))
             targets[:, 1:3] += self._noise(len(targets), 1, targets.shape[2])
+            if self.steps > _STEPS_BEFORE_COPIES and self._copies is not None:
+                count = int(_SHARE_OF_COPIES * self.loudness * len(inputs))
+                chosen = torch.randint(len(self._copies[0]), (count,), generator=self.generator)
+                inputs[:count], targets[:count] = (each[chosen] for each in self._copies)
         inputs, targets, shares = map(self.team.share, batch)
         total = (self.model.score_encoded(inputs, targets) @ shares).sum()
         return self._detail_penalty() - total * (self.team.size / len(weights))
+
+    @cached_property
+    def _copies(self) -> tuple[Tensor, Tensor] | None:
+        copies = smoothed_copies(self.model, self.rows, np.random.default_rng(self.seed))
+        return None if copies is None else self.model.encode(copies)
 
     def _noise(self, *shape: int) -> Tensor:
         noise = torch.randn(shape, generator=self.generator).to(self.model.network.device)
