@@ -69,7 +69,8 @@ def fit_columns(
     budget: Budget,
 ) -> tuple[ColumnModel, FitResult]:
     """Build and train the per-column model."""
-    recipe = choose_recipe(len(rows.values), len(schema.columns), len(schema.modelled))
+    sizes = len(rows.values), len(schema.columns), len(schema.modelled)
+    recipe = choose_recipe(*sizes, budget.max_seconds)
     with seeded(budget.seed):
         network = _build_network(schema, rows, recipe, resolve_family(family, depth=recipe.members))
     guides = fit_guides(schema, rows.values, np.random.default_rng(budget.seed))
