@@ -65,13 +65,15 @@ class _Loss(nn.Module):
     def __init__(self, module: nn.Module, loss: Callable[[float], Tensor]) -> None:
         super().__init__()
         self.module, self.loss = module, loss
+        # Without a parameter that goes unused, PyTorch warns that the search for one was needless.
+        self.unused = nn.Parameter(next(module.parameters()).new_zeros(1))
 
     def forward(self, progress: float) -> Tensor:
         loss = self.loss(progress)
         if loss.requires_grad:
             return loss
         # Every member must join the backward pass, or the others would wait for it.
-        return loss + 0 * next(each for each in self.parameters() if each.requires_grad).sum()
+        return loss + 0 * self.unused.sum()
 
 
 def current_team() -> Team:
