@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
+from smoothflow.atomic import PathLike
 from smoothflow.devices import Device, open_device
 from smoothflow.randomness import seeded
 from smoothflow.storage import (
     STORED_CLASSES,
     Description,
     ModelFileError,
-    PathLike,
     read_container,
     with_prefix,
 )

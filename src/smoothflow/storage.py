@@ -1,10 +1,7 @@
 """The model file: safetensors for the numbers, and a versioned JSON description of the parts."""
 
 import json
-import os
-import secrets
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,8 +11,9 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-FORMAT_VERSION = 1
-PathLike = str | os.PathLike[str]
+from smoothflow.atomic import PathLike, atomic_path
+
+FORMAT_VERSION = 2
 Class = TypeVar("Class", bound=type)
 
 STORED_CLASSES: dict[str, type] = {}
@@ -42,31 +40,6 @@ def stored(name: str) -> Callable[[Class], Class]:
         return cls
 
     return register
-
-
-@contextmanager
-def atomic_path(path: PathLike) -> Iterator[Path]:
-    """Yield a temporary path beside `path`, which replaces `path` only if the block succeeds."""
-    target = Path(os.path.realpath(path))
-    if target.is_dir():
-        raise IsADirectoryError(f"cannot write {path}: it is a folder")
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"cannot write {path}: its folder does not exist")
-    if target.exists() and not target.is_file():
-        # A device or a pipe has no content to protect, and must not be replaced.
-        yield target
-        return
-    # The name ends like the target's, since writers choose a format by the ending.
-    temporary = target.with_name(f".{secrets.token_hex(4)}.{target.name}")
-    try:
-        yield temporary
-        with temporary.open("rb+") as file:
-            os.fsync(file.fileno())
-        if target.exists():
-            temporary.chmod(target.stat().st_mode)
-        temporary.replace(target)
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 class Description:

@@ -8,7 +8,7 @@ from support import perturbed
 from torch import nn
 
 import smoothflow as sf
-from smoothflow.storage import atomic_path
+from smoothflow.atomic import atomic_path
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def rewrite(path, old, new):
         (lambda path: path.write_bytes(b""), "not a smoothflow model"),
         (lambda path: torch.save({"a": 1}, path), "not a smoothflow model"),
         (lambda path: safetensors.torch.save_file({"a": torch.ones(1)}, path), "not a smoothflow"),
-        (lambda path: rewrite(path, '"format": 1', '"format": 2'), "newer.*upgrade"),
+        (lambda path: rewrite(path, '"format": 2', '"format": 3'), "newer.*upgrade"),
         (lambda path: rewrite(path, '"coupling"', '"os.system"'), "unknown part, 'os.system'"),
         (lambda path: rewrite(path, '"depth": 8', '"depth": "x"'), "damaged"),
         (lambda path: rewrite(path, '"inputs": 1', '"inputs": 3'), "damaged"),

@@ -12,11 +12,11 @@ import torch
 from torch import Tensor, nn
 
 from smoothflow.adapters.onnx_flows import FlowGraph
+from smoothflow.atomic import PathLike, atomic_path
 from smoothflow.extras import require_extra
 from smoothflow.flows.flow import ContextScaling, Flow
 from smoothflow.kernels import use_kernels
 from smoothflow.randomness import make_generator
-from smoothflow.storage import PathLike, atomic_path
 
 _PROBES = 64
 _FAR_FACTORS = (10.0, 1e3)

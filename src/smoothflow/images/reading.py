@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from smoothflow.storage import PathLike
+from smoothflow.atomic import PathLike
 
 PICTURE_SUFFIXES = {
     ".png",

@@ -15,8 +15,8 @@ import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
+from smoothflow.atomic import atomic_path
 from smoothflow.report.formatting import format_cell, numeric_columns
-from smoothflow.storage import atomic_path
 
 Level = Literal["good", "note", "warning", "bad"]
 

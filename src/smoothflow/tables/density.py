@@ -11,10 +11,11 @@ from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
+from smoothflow.atomic import PathLike
 from smoothflow.devices import Device, open_device
 from smoothflow.families import Family
 from smoothflow.flows import Flow
-from smoothflow.storage import PathLike, stored
+from smoothflow.storage import stored
 from smoothflow.tables.errors import TableNotice
 from smoothflow.tables.estimator import RandomState, TableEstimator, make_random
 from smoothflow.tables.fitting import Data, Fitted, fit_table

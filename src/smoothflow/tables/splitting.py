@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from smoothflow.storage import PathLike
+from smoothflow.atomic import PathLike
 from smoothflow.tables.parts import Array
 from smoothflow.validation import require_count, require_positive
 

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import feather
 
-from smoothflow.storage import atomic_path
+from smoothflow.atomic import atomic_path
 from smoothflow.tables.reading import PARQUET_SUFFIXES, TableFile
 
 _TEXT_SUFFIXES = ("", ".csv", ".tsv", ".txt")

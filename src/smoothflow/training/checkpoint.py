@@ -7,13 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from smoothflow.storage import (
-    ModelFileError,
-    PathLike,
-    read_container,
-    with_prefix,
-    write_container,
-)
+from smoothflow.atomic import PathLike
+from smoothflow.storage import ModelFileError, read_container, with_prefix, write_container
 from smoothflow.training.result import Check
 from smoothflow.training.weights import Weights
 

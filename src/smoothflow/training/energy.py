@@ -9,13 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from smoothflow.atomic import PathLike
 from smoothflow.devices import Device, open_device
 from smoothflow.flows.flow import Flow
 from smoothflow.randomness import make_generator
 from smoothflow.sampling.energy import EnergyError, EnergyFunction
 from smoothflow.sampling.target import Target
 from smoothflow.sampling.walkers import Walkers
-from smoothflow.storage import ModelFileError, PathLike, with_prefix
+from smoothflow.storage import ModelFileError, with_prefix
 from smoothflow.training.checkpoint import read_objective_state
 from smoothflow.training.energy_objective import EnergyObjective
 from smoothflow.training.energy_phases import Phases, Stage

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from smoothflow.atomic import PathLike
 from smoothflow.devices import Device, open_device
 from smoothflow.flows.flow import Flow, as_tensor
 from smoothflow.randomness import make_generator
-from smoothflow.storage import PathLike
 from smoothflow.training.loop import Settings, train
 from smoothflow.training.result import FitResult
 from smoothflow.training.team import current_team, unwrapped

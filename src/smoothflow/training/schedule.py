@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from smoothflow.storage import PathLike
+from smoothflow.atomic import PathLike
 from smoothflow.validation import require_count, require_positive
 
 _WARM_UP_STEPS = 50

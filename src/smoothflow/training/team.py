@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor, distributed, nn
 
-from smoothflow.storage import PathLike
+from smoothflow.atomic import PathLike
 
 Value = TypeVar("Value")
 

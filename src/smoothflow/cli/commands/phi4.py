@@ -96,9 +96,9 @@ def phi4(
     import numpy as np
 
     import smoothflow as sf
+    from smoothflow.atomic import atomic_path
     from smoothflow.devices import open_device
     from smoothflow.report.lattice_report import lattice_page, observables_table
-    from smoothflow.storage import atomic_path
 
     action, place = sf.lattice.Phi4(shape, m2=m2, lam=lam), open_device(device)
     recipe: dict[str, Any] = {
