@@ -7,17 +7,16 @@ from torch import Tensor
 
 from smoothflow.adapters.onnx_arithmetic import asinh, exact, log_hypot, log_one_less_exp, softplus
 from smoothflow.tables.schema.axes import Ruler
-from smoothflow.tables.schema.columns import (
+from smoothflow.tables.schema.columns import Column, Numeric
+from smoothflow.tables.schema.scales import FAR
+from smoothflow.tables.schema.states import (
     BODY,
     FIRST_VALUE,
     LOG_RESERVE,
     RESERVE_PEAK,
     RESERVE_POWER,
     RESERVE_WIDTH,
-    Column,
-    Numeric,
 )
-from smoothflow.tables.schema.scales import FAR
 
 
 def why_not(column: Column) -> str | None:

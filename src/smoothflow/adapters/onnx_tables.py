@@ -21,8 +21,8 @@ from smoothflow.adapters.onnx_flows import FlowGraph
 from smoothflow.tables.models import guides, likelihood, row_model
 from smoothflow.tables.models.column_model import ColumnModel
 from smoothflow.tables.models.network import NEVER, Heads
-from smoothflow.tables.schema.columns import BODY, FIRST_VALUE
 from smoothflow.tables.schema.scales import FAR
+from smoothflow.tables.schema.states import BODY, FIRST_VALUE
 
 
 class TableGraph(nn.Module, ABC):

@@ -17,7 +17,8 @@ from smoothflow.tables.estimator import RandomState, TableEstimator
 from smoothflow.tables.frames import Names, as_table
 from smoothflow.tables.parts import Array
 from smoothflow.tables.questions.predictions import Prediction, checked_levels, predict
-from smoothflow.tables.schema.columns import Categorical, Column
+from smoothflow.tables.schema.categorical import Categorical
+from smoothflow.tables.schema.columns import Column
 
 
 def _has_classes(regressor: "FlowRegressor") -> bool:

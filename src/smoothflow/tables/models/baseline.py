@@ -6,8 +6,9 @@ from scipy.special import log_ndtr
 
 from smoothflow.tables.parts import Array
 from smoothflow.tables.schema.axes import Levels
-from smoothflow.tables.schema.columns import BODY, Numeric
+from smoothflow.tables.schema.columns import Numeric
 from smoothflow.tables.schema.layout import Schema
+from smoothflow.tables.schema.states import BODY
 from smoothflow.tables.splitting import Rows
 
 _MOST_CELLS = 1_000_000

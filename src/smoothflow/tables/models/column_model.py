@@ -17,8 +17,9 @@ from smoothflow.tables.models.likelihood import Targets, cell_log_density
 from smoothflow.tables.models.network import ColumnNetworks
 from smoothflow.tables.models.walk import Walk, has_cells
 from smoothflow.tables.parts import Array, Part
-from smoothflow.tables.schema.columns import BODY, LOG_IMPOSSIBLE, Numeric
+from smoothflow.tables.schema.columns import Numeric
 from smoothflow.tables.schema.layout import Schema
+from smoothflow.tables.schema.states import BODY, LOG_IMPOSSIBLE
 
 # Fewer rows would leave NumPy waiting for Python, and more would leave the cache.
 _ROWS_PER_WALK = 4096

@@ -11,8 +11,9 @@ from smoothflow.tables.models.likelihood import to_base
 from smoothflow.tables.models.network import Heads
 from smoothflow.tables.parts import Array
 from smoothflow.tables.schema.axes import Levels, Ruler
-from smoothflow.tables.schema.columns import BODY, FIRST_VALUE, GAP, Column, Numeric
+from smoothflow.tables.schema.columns import Column, Numeric
 from smoothflow.tables.schema.scales import FAR
+from smoothflow.tables.schema.states import BODY, FIRST_VALUE, GAP
 
 _NODES = np.linspace(-4.0, 4.0, 161)
 

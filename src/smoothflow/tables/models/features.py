@@ -6,7 +6,8 @@ import numpy as np
 
 from smoothflow.tables.parts import Array
 from smoothflow.tables.schema.axes import Ruler, nearest
-from smoothflow.tables.schema.columns import BODY, GAP, Cells, Column, Numeric
+from smoothflow.tables.schema.columns import Column, Numeric
+from smoothflow.tables.schema.states import BODY, GAP, Cells
 
 PLAIN, WAVE, INDICATOR = 0, 1, 2
 _CYCLES = (86400.0, 7 * 86400.0, 365.2425 * 86400.0)

@@ -10,10 +10,11 @@ import numpy as np
 
 from smoothflow.storage import stored
 from smoothflow.tables.parts import Array, Part
-from smoothflow.tables.schema.columns import BODY, GAP, Cells, Numeric
+from smoothflow.tables.schema.columns import Numeric
 from smoothflow.tables.schema.formulas import Sum, sparse_sum
 from smoothflow.tables.schema.layout import Schema
 from smoothflow.tables.schema.scales import deviation_of, spread_of
+from smoothflow.tables.schema.states import BODY, GAP, Cells
 
 _MOST_DESIGN_STATES = 64
 LEAST_DEVIATION = 1e-6

@@ -9,7 +9,7 @@ from torch.nn.functional import logsigmoid
 
 from smoothflow.families import Family
 from smoothflow.tables.models.network import NEVER, Heads
-from smoothflow.tables.schema.columns import BODY, FIRST_VALUE
+from smoothflow.tables.schema.states import BODY, FIRST_VALUE
 
 # Narrower than this on the base's line, a cell's mass is its width times its density.
 NARROW = 0.01

@@ -14,8 +14,9 @@ from smoothflow.tables.models.column_model import chunks
 from smoothflow.tables.models.interface import Sweep
 from smoothflow.tables.parts import Array, Part
 from smoothflow.tables.schema.axes import Ruler
-from smoothflow.tables.schema.columns import BODY, LOG_IMPOSSIBLE, Numeric
+from smoothflow.tables.schema.columns import Numeric
 from smoothflow.tables.schema.layout import Schema
+from smoothflow.tables.schema.states import BODY, LOG_IMPOSSIBLE
 from smoothflow.tables.splitting import Budget, Rows
 from smoothflow.training import fit
 from smoothflow.training.result import FitResult

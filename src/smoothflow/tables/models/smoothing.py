@@ -13,7 +13,8 @@ from sklearn.mixture import BayesianGaussianMixture
 from smoothflow.tables.models.column_model import ColumnModel
 from smoothflow.tables.models.guides import Design
 from smoothflow.tables.parts import Array
-from smoothflow.tables.schema.columns import BODY, Numeric
+from smoothflow.tables.schema.columns import Numeric
+from smoothflow.tables.schema.states import BODY
 from smoothflow.tables.splitting import Rows
 
 # Mixtures from several starts disagree about the borders of clusters, which smooths those too.

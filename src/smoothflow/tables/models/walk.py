@@ -13,10 +13,11 @@ from smoothflow.tables.models.likelihood import Targets, cell_log_density, possi
 from smoothflow.tables.models.network import NEVER, Heads
 from smoothflow.tables.parts import Array
 from smoothflow.tables.schema.axes import Levels
-from smoothflow.tables.schema.columns import BODY, GAP, LOG_RESERVE, Cells, Numeric
+from smoothflow.tables.schema.columns import Numeric
 from smoothflow.tables.schema.formulas import Sum
 from smoothflow.tables.schema.layout import Schema
 from smoothflow.tables.schema.scales import FAR
+from smoothflow.tables.schema.states import BODY, GAP, LOG_RESERVE, Cells
 
 if TYPE_CHECKING:
     from smoothflow.tables.models.column_model import ColumnModel

@@ -16,7 +16,8 @@ from smoothflow.tables.questions.posterior import (
     distinct_rows,
     weigh,
 )
-from smoothflow.tables.schema.columns import BODY, Column, Numeric
+from smoothflow.tables.schema.columns import Column, Numeric
+from smoothflow.tables.schema.states import BODY
 
 _MOVES = 16
 _NUMBERS_PER_CHUNK = 4_000_000

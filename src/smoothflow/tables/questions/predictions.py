@@ -11,7 +11,8 @@ from smoothflow.tables.models.interface import TableModel
 from smoothflow.tables.parts import Array
 from smoothflow.tables.questions.imputation import category_shares
 from smoothflow.tables.questions.posterior import Particles, weigh
-from smoothflow.tables.schema.columns import Categorical, Column, Numeric
+from smoothflow.tables.schema.categorical import Categorical
+from smoothflow.tables.schema.columns import Column, Numeric
 
 
 @dataclass

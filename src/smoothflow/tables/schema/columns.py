@@ -1,94 +1,36 @@
-"""The two sorts of column, and how their cells are shown to a model.
-
-Inside the package a table is a float64 matrix: numbers as they are, times as seconds, categories
-as their positions (-1 if unseen), and NaN at gaps. Every cell is in one state: the body of a
-numeric column, a gap, or one of its spikes or categories.
-"""
+"""A column of numbers or times, as a model sees it."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from smoothflow.storage import stored
-from smoothflow.tables.parts import Array, Part, no_values
-from smoothflow.tables.schema import parsing
+from smoothflow.tables.parts import Array, no_values
 from smoothflow.tables.schema.axes import Levels, Place, Ruler, nearest
-
-BODY, GAP, FIRST_VALUE = 0, 1, 2
-
-# The mass set aside in each column for what was never seen, so that it scores low but finite.
-LOG_RESERVE = float(np.log(1e-6))
-# Numbers share it as Student's t with nine degrees of freedom, twice as wide as their spread. One
-# wild value then scores below a row of several odd ones, which a heavier tail would not ensure.
-RESERVE_POWER, RESERVE_WIDTH = 10, 6.0
-RESERVE_PEAK = float(np.log(128 / (35 * np.pi * RESERVE_WIDTH)))
-# What breaking a declaration costs inside the package, where -inf would turn weights into NaN.
-LOG_IMPOSSIBLE = -1e4
-
-
-class Cells(NamedTuple):
-    """A column's cells: state, place on the latent line, and the least log density they get."""
-
-    state: Array
-    place: Place
-    log_floor: Array
-
-
-@stored("table_categorical")
-@dataclass(kw_only=True, eq=False)
-class Categorical(Part):
-    """A column of labels."""
-
-    name: str
-    kind: str
-    dtype: str
-    gaps: float
-    labels: list[parsing.Label]
-
-    @property
-    def possible_states(self) -> Array:
-        return np.array([False, self.gaps > 0] + [True] * len(self.labels))
-
-    def read(self, cells: pd.Series) -> Array:
-        codes, found = parsing.distinct_labels(cells)
-        exact = {str(label): code for code, label in enumerate(self.labels)}
-        loose = {parsing.canonical(label): code for code, label in enumerate(self.labels)}
-        known = [exact.get(str(x), loose.get(parsing.canonical(x), -1)) for x in found]
-        return np.array([*known, np.nan], dtype=np.float64)[codes]
-
-    def write(self, values: Array) -> pd.Series:
-        codes = np.where(np.isnan(values), -1, values).astype(np.int64)
-        cells = pd.Series(np.array([*self.labels, np.nan], dtype=object)[codes])
-        if self.dtype in ("category", "ordered"):
-            return cells.astype(pd.CategoricalDtype(self.labels, ordered=self.dtype == "ordered"))
-        if self.dtype in ("boolean", "Int64", "string"):
-            return cells.astype(self.dtype)
-        return cells.infer_objects()
-
-    def encode(self, values: Array) -> Cells:
-        state = np.where(np.isnan(values), GAP, np.where(values < 0, BODY, values + FIRST_VALUE))
-        zeros = np.zeros(len(values))
-        place = Place(zeros, zeros, zeros, zeros)
-        return Cells(state.astype(np.int64), place, zeros + LOG_RESERVE - np.log(len(self.labels)))
-
-    def describe(self) -> str:
-        shown = ", ".join(str(label)[:24] for label in self.labels[:5])
-        return shown if len(self.labels) <= 5 else f"{len(self.labels)} categories: {shown}, ..."
+from smoothflow.tables.schema.categorical import Categorical
+from smoothflow.tables.schema.spelling import SpelledNumbers
+from smoothflow.tables.schema.states import (
+    BODY,
+    FIRST_VALUE,
+    GAP,
+    LOG_RESERVE,
+    RESERVE_PEAK,
+    RESERVE_POWER,
+    RESERVE_WIDTH,
+    Cells,
+)
 
 
 @stored("table_numeric")
 @dataclass(kw_only=True, eq=False)
-class Numeric(Part):
+class Numeric(SpelledNumbers):
     """A column of numbers or times: spikes, and a body along an axis (none for a constant).
 
     `quantiles` of the body's latent values and `common` values feed later columns' networks.
     """
 
-    name: str
     kind: str
-    dtype: str
     gaps: float
     axis: Ruler | Levels | None
     median: float
@@ -99,8 +41,6 @@ class Numeric(Part):
     declared_low: float | None = None
     declared_high: float | None = None
     wraps: bool = False
-    zone: str | None = None
-    day_first: bool | None = None
 
     @property
     def possible_states(self) -> Array:
@@ -119,23 +59,6 @@ class Numeric(Part):
         """The least and greatest values that samples can take."""
         ends = [*self.spikes, *(() if self.axis is None else self.axis.support)]
         return float(min(ends)), float(max(ends))
-
-    def read(self, cells: pd.Series) -> Array:
-        if self.dtype == "datetime":
-            return parsing.read_seconds(cells, self.zone, self.day_first)
-        return parsing.read_numbers(cells)
-
-    def write(self, values: Array) -> pd.Series:
-        if self.dtype == "datetime":
-            return parsing.write_times(values, self.zone)
-        if self.dtype == "timedelta":
-            return pd.Series(pd.to_timedelta(values, unit="s"))
-        present = values[~np.isnan(values)]
-        whole = np.all((present == np.round(present)) & (np.abs(present) < 2.0**63))
-        if self.dtype in ("int64", "Int64"):
-            fits = whole and (self.dtype == "Int64" or len(present) == len(values))
-            return pd.Series(values).astype(self.dtype if fits else "float64")
-        return pd.Series(values).astype(self.dtype)
 
     def state_of(self, values: Array) -> Array:
         state = np.where(np.isnan(values), GAP, BODY)

@@ -10,7 +10,8 @@ from smoothflow.tables.errors import row_number
 from smoothflow.tables.fingerprints import row_hashes
 from smoothflow.tables.parts import Array
 from smoothflow.tables.schema import constraints
-from smoothflow.tables.schema.columns import Categorical, Column, Numeric
+from smoothflow.tables.schema.categorical import Categorical
+from smoothflow.tables.schema.columns import Column, Numeric
 from smoothflow.tables.schema.declarations import (
     Declaration,
     Rule,
