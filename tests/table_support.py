@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 import smoothflow as sf
-from smoothflow.tables.errors import TableNotice
+from smoothflow.messages import TableNotice
 
 
 def fitted(table, steps=0, **options):

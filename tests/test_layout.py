@@ -30,6 +30,7 @@ ORDER = [
     "devices",
     "randomness",
     "validation",
+    "messages",
     "extras",
     "lazy",
 ]

@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from smoothflow.lattice import lattice_flow as lattice_flow
     from smoothflow.layers import Layer as Layer
     from smoothflow.loading import load as load
+    from smoothflow.messages import TableNotice as TableNotice
     from smoothflow.sampling import importance_sample as importance_sample
     from smoothflow.sampling import metropolis as metropolis
     from smoothflow.storage import save as save
@@ -75,6 +76,7 @@ _HOMES = {
     "image_flow": "images",
     "FlowDensity": "tables",
     "FlowRegressor": "tables",
+    "TableNotice": "messages",
     "check": "diagnostics.contract",
     "layer_profile": "diagnostics.profile",
     "whitening_flow": "flows.whitening",

@@ -5,7 +5,8 @@ from xml.etree import ElementTree
 import matplotlib
 import pytest
 
-from smoothflow.report.formatting import format_cell, listed
+from smoothflow.messages import listed
+from smoothflow.report.formatting import format_cell
 from smoothflow.report.page import Finding, Page, Picture, Section, Table, Tile, Verdict
 from smoothflow.report.style import label, panels
 

@@ -6,7 +6,7 @@ import pytest
 from table_support import fitted, weather
 
 import smoothflow as sf
-from smoothflow.tables.errors import TableNotice
+from smoothflow.messages import TableNotice
 
 ROWS = 2000
 

@@ -10,7 +10,7 @@ import smoothflow as sf
 EXCEPTIONS = {"check_sample_weight_equivalence_on_dense_data": "repeated rows change the batches"}
 
 
-@pytest.mark.filterwarnings("ignore::smoothflow.tables.errors.TableNotice")
+@pytest.mark.filterwarnings("ignore::smoothflow.messages.TableNotice")
 @parametrize_with_checks(
     [sf.FlowDensity(max_steps=2, random_state=0), sf.FlowRegressor(max_steps=2, random_state=0)],
     expected_failed_checks=lambda estimator: EXCEPTIONS,

@@ -9,6 +9,7 @@ import typer
 
 from smoothflow import __version__
 from smoothflow.cli import commands
+from smoothflow.messages import for_command
 
 
 def _print_version(asked: bool) -> None:
@@ -40,5 +41,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         build_app()(args=arguments, prog_name="smoothflow")
     except (ValueError, OSError, ImportError) as error:
-        typer.echo(f"error: {' '.join(str(error).splitlines())}", err=True)
+        typer.echo(f"error: {' '.join(for_command(error).splitlines())}", err=True)
         raise SystemExit(1) from None

@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from smoothflow.messages import for_command
 from smoothflow.report.formatting import format_cell, numeric_columns
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ _BADGES = {"good": "good", "note": "note", "warning": "check", "bad": "poor"}
 def notice(text: str) -> None:
     """Tell the user something, on standard error."""
     if not _is_follower():
-        print(_printable(text), file=sys.stderr)
+        print(_printable(for_command(text)), file=sys.stderr)
 
 
 def _is_follower() -> bool:
@@ -55,7 +56,7 @@ def print_verdict(verdict: "Verdict") -> None:
     findings = Table.grid(padding=(0, 2))
     for finding in verdict.findings:
         badge = Text(_BADGES[finding.level], style=_COLOURS[finding.level])
-        findings.add_row("", badge, _plain(finding.text))
+        findings.add_row("", badge, _plain(for_command(finding.text)))
     console = _console()
     console.print(Text(_printable(verdict.headline), style=f"bold {_COLOURS[verdict.level]}"))
     console.print(findings)

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from smoothflow.report.formatting import listed
+from smoothflow.messages import listed
 
 # The sample files have these columns too.
 _RESERVED_NAMES = ("chain", "draw", "log_weight", "weight")

@@ -12,8 +12,8 @@ from smoothflow.atomic import atomic_path
 from smoothflow.cli.console import end_if_follower, notice
 from smoothflow.images import ImageFlow, Images, image_flow, read_images, to_pixels
 from smoothflow.images.flow import ClassLabels, in_bits, log_probabilities
+from smoothflow.messages import counted
 from smoothflow.randomness import make_generator
-from smoothflow.report.formatting import counted
 from smoothflow.report.images import image_sheet
 from smoothflow.storage import save
 from smoothflow.training import fit

@@ -20,7 +20,7 @@ from smoothflow.cli.tables import (
     in_command_terms,
     table_reader,
 )
-from smoothflow.report.formatting import counted
+from smoothflow.messages import counted
 from smoothflow.tables import FlowDensity
 from smoothflow.tables.reading import TableFile, TableReader
 from smoothflow.tables.writing import as_text

@@ -27,7 +27,7 @@ from smoothflow.cli.tables import (
     open_table,
     table_reader,
 )
-from smoothflow.report.formatting import counted
+from smoothflow.messages import counted
 from smoothflow.storage import save
 from smoothflow.tables import FlowDensity
 from smoothflow.tables.reading import TableFile

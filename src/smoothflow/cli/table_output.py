@@ -8,7 +8,7 @@ import pandas as pd
 
 from smoothflow.cli.console import notice
 from smoothflow.cli.tables import with_flags
-from smoothflow.report.formatting import counted
+from smoothflow.messages import counted
 from smoothflow.tables.reading import TableFile
 from smoothflow.tables.writing import beside, output_format, write_table
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from smoothflow.cli.console import notice
 from smoothflow.cli.options import Reading
+from smoothflow.messages import TableNotice, for_command
 
 if TYPE_CHECKING:
     from smoothflow.tables import FlowDensity
@@ -149,7 +150,7 @@ def assignments(flag: str, values: Sequence[str] | None, known: Collection[str])
 @contextlib.contextmanager
 def in_command_terms(*tables: TableFile | None, fitting: bool = False) -> Iterator[None]:
     """Reword the estimators' errors with the file's rows and the command line's options."""
-    from smoothflow.tables.errors import CellError, TableNotice
+    from smoothflow.tables.errors import CellError
 
     opened = [table for table in tables if table is not None]
     try:
@@ -162,7 +163,7 @@ def in_command_terms(*tables: TableFile | None, fitting: bool = False) -> Iterat
                 raise ValueError(_cell_message(table, error, fitting)) from error
         raise
     except ValueError as error:
-        message = with_flags(str(error))
+        message = with_flags(for_command(error))
         if len(opened) == 1 and message.startswith("The table "):
             message = opened[0].name + message.removeprefix("The table")
         raise ValueError(message) from error

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from smoothflow.flows import Flow
+from smoothflow.messages import listed
 from smoothflow.report.energy_sections import (
     chains_section,
     coverage_section,
@@ -18,7 +19,6 @@ from smoothflow.report.energy_sections import (
     weights_section,
     with_error,
 )
-from smoothflow.report.formatting import listed
 from smoothflow.report.page import Finding, Page, Picture, Section, Table, Tile
 from smoothflow.report.profile import profile_section
 from smoothflow.report.style import DATA, MODEL, label, panels

@@ -8,6 +8,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from smoothflow.messages import shortened
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -46,24 +48,6 @@ def as_written(frame: pd.DataFrame) -> list[list[str]]:
 
     texts = frame.astype(object).map(text, na_action="ignore")
     return texts.where(frame.notna().to_numpy(), "").to_numpy().tolist()
-
-
-def shortened(text: str, limit: int = 60) -> str:
-    """The text, cut with an ellipsis if it is long."""
-    return text if len(text) <= limit else text[: limit - 1] + "…"
-
-
-def counted(number: int, noun: str) -> str:
-    """A count with its noun: "1 row", "1,200 rows"."""
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def listed(names: Iterable[object], limit: int = 4) -> str:
-    """Names as a sentence lists them: "a, b and 3 more"."""
-    words = [shortened(str(name)) for name in names]
-    if len(words) > limit:
-        words = [*words[: limit - 1], f"{len(words) - limit + 1} more"]
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
 def column_rows(types: pd.DataFrame) -> tuple[list[str], list[list[str]]]:

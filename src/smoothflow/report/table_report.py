@@ -7,10 +7,11 @@ import pandas as pd
 
 from smoothflow.diagnostics.pairs import compare_pairs
 from smoothflow.diagnostics.table import TableChecks, check_table
+from smoothflow.messages import listed
 from smoothflow.report import checks as plots
 from smoothflow.report import table_verdict as judge
 from smoothflow.report.comparisons import plot_column, plot_pair, plot_predictions
-from smoothflow.report.formatting import as_written, column_rows, listed
+from smoothflow.report.formatting import as_written, column_rows
 from smoothflow.report.page import Finding, Page, Picture, Section, Table, Tile, Verdict
 from smoothflow.report.profile import codes_section, profile_section
 from smoothflow.report.radial_section import radial_section

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from smoothflow.diagnostics.calibration import Calibration
 from smoothflow.diagnostics.copying import CopyingCheck
 from smoothflow.diagnostics.two_sample import TwoSampleTest
-from smoothflow.report.formatting import listed
+from smoothflow.messages import listed
 from smoothflow.report.page import Finding, Verdict
 
 FEW_ROWS = 100

@@ -1,6 +1,5 @@
 """The estimator of a table's joint distribution."""
 
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
@@ -15,8 +14,8 @@ from smoothflow.atomic import PathLike
 from smoothflow.devices import Device, open_device
 from smoothflow.families import Family
 from smoothflow.flows import Flow
+from smoothflow.messages import Message, Option, listed, notify
 from smoothflow.storage import stored
-from smoothflow.tables.errors import TableNotice
 from smoothflow.tables.estimator import RandomState, TableEstimator, make_random
 from smoothflow.tables.fitting import Data, Fitted, fit_table
 from smoothflow.tables.frames import Names, as_frame, as_table
@@ -159,7 +158,7 @@ class FlowDensity(DensityMixin, TableEstimator):
         )
         self._adopt(fitted, random)
         for notice in self.notices_:
-            warnings.warn(notice, TableNotice, stacklevel=2)
+            notify(notice)
         return self
 
     def _adopt(self, fitted: Fitted, random: np.random.Generator) -> None:
@@ -282,8 +281,9 @@ class FlowDensity(DensityMixin, TableEstimator):
         """
         model, table = self._model(), self._table(X)
         if target is None and len(self.columns_) > 1:
+            names = listed(self.columns_, 12)
             raise ValueError(
-                f"Name the column to predict with target=, one of {self.columns_[:12]}"
+                Message("Name the column to predict with ", Option("target"), f": {names}")
             )
         [index] = model.schema.positions([self.columns_[0] if target is None else target])
         column, checked = model.schema.columns[index], predictions.checked_levels(levels)

@@ -1,4 +1,4 @@
-"""Errors that point at one cell, and notices about columns."""
+"""Errors that point at one cell."""
 
 import pandas as pd
 
@@ -10,10 +10,6 @@ def row_number(index: pd.Index, position: int) -> int:
 
 class NestedCellError(TypeError, ValueError):
     """scikit-learn expects a TypeError here, and the command line a ValueError."""
-
-
-class TableNotice(UserWarning):
-    """Something that a fit decided by itself, such as leaving a column out."""
 
 
 class CellError(ValueError):

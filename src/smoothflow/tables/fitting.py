@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from smoothflow.families import Family, resolve_family
+from smoothflow.messages import Message, Option
 from smoothflow.storage import stored
 from smoothflow.tables.fingerprints import Fingerprints
 from smoothflow.tables.frames import Names, refuse_nested_cells
@@ -63,7 +64,9 @@ def fit_table(
     fraction: float | None,
 ) -> Fitted:
     if model not in ("columns", *ROW_MODELS):
-        raise ValueError(f"model= must be columns, {', '.join(ROW_MODELS)}; not {model!r}")
+        raise ValueError(
+            Message(Option("model"), f" must be columns, {', '.join(ROW_MODELS)}; not {model!r}")
+        )
     if data.stream is not None and model != "columns":
         raise ValueError(f"The {model} model needs its rows in memory: use the default model")
     resolve_family(family)
@@ -132,7 +135,9 @@ def _split(
         groups = table[known_names(groups, table.columns)[0]]
     if groups is not None:
         if data.validation is not None:
-            raise ValueError("Pass groups= or validation=, not both")
+            raise ValueError(
+                Message("Pass ", Option("groups"), " or ", Option("validation"), ", not both")
+            )
         if np.shape(groups) != (len(table),):
             raise ValueError(f"groups= needs one value for each of {len(table)} rows")
         groups = np.asarray(groups)[weights > 0]
@@ -145,7 +150,9 @@ def _split(
         schema, values = plan(table, request, np.ones(len(table), dtype=bool))
         held_out = _usable_rows(schema, data.validation, data.weights)
         if not len(held_out.values):
-            raise ValueError("The table in validation= has no rows that keep the declared rules")
+            raise ValueError(
+                Message("No row in ", Option("validation"), " keeps the declared rules")
+            )
         return schema, Rows.of(values, weights), held_out
     held = choose_held_out(table[request.given + request.modelled], groups, fraction, random)
     schema, values = plan(table, request, ~held)

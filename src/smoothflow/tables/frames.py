@@ -10,6 +10,7 @@ import pandas as pd
 from scipy.sparse import issparse
 from sklearn.utils import check_array
 
+from smoothflow.messages import Message, Option
 from smoothflow.storage import stored
 from smoothflow.tables.errors import NestedCellError
 from smoothflow.tables.parts import Part
@@ -49,8 +50,11 @@ def refuse_nested_cells(table: pd.DataFrame, names: Iterable[str]) -> None:
     for name in [name for name in names if table[name].dtype == object]:
         for cell in filterfalse(pd.api.types.is_hashable, table[name]):
             raise NestedCellError(
-                f"Column {name!r} holds a {type(cell).__name__}, but each cell of the argument "
-                "must be a string, a time or a number: leave it out with columns="
+                Message(
+                    f"Column {name!r} holds a {type(cell).__name__}, but each cell of the "
+                    "argument must be a string, a time or a number: leave it out with ",
+                    Option("columns"),
+                )
             )
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 
 from smoothflow.atomic import PathLike
+from smoothflow.messages import Message, Option
 from smoothflow.tables.parts import Array
 from smoothflow.validation import require_count, require_positive
 
@@ -64,9 +65,13 @@ def checked_weights(weights: Any, rows: int) -> Array:
     if weights.shape != (rows,):
         raise ValueError(f"sample_weight needs one number for each of {rows} rows: {weights.shape}")
     if not np.all(np.isfinite(weights) & (weights >= 0)):
-        raise ValueError("sample_weight must be finite and not negative")
+        raise ValueError(
+            Message("The weights in ", Option("sample_weight"), " must be finite and not negative")
+        )
     if not weights.any():
-        raise ValueError("sample_weight must not be zero in every row")
+        raise ValueError(
+            Message("The weights in ", Option("sample_weight"), " must not be zero in every row")
+        )
     return weights
 
 
@@ -78,7 +83,9 @@ def choose_held_out(
     if fraction is None:
         fraction = min(float(np.clip(100 / rows, 0.1, 0.15)), _MOST_HELD_OUT / rows)
     elif not 0 < fraction < 1:
-        raise ValueError(f"validation_fraction must lie between 0 and 1, not {fraction!r}")
+        raise ValueError(
+            Message(Option("validation_fraction"), f" must lie between 0 and 1, not {fraction!r}")
+        )
     if groups is None:
         group = np.arange(rows)
         if rows <= 500_000:

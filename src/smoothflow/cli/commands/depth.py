@@ -5,7 +5,7 @@ from typer import Option
 from smoothflow.cli.console import notice
 from smoothflow.cli.options import Columns, Reading, Seed, TablePath, with_reading_options
 from smoothflow.cli.tables import column_names, in_command_terms, open_table
-from smoothflow.report.formatting import listed
+from smoothflow.messages import listed
 
 
 @with_reading_options

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from smoothflow.families import Family
 from smoothflow.flows import Flow, autoregressive_flow, coupling_flow, radial_flow
+from smoothflow.messages import Message, Option
 from smoothflow.storage import stored
 from smoothflow.tables.models.column_model import chunks
 from smoothflow.tables.models.interface import Sweep
@@ -144,7 +145,7 @@ def _context(schema: Schema, values: Array) -> Tensor | None:
 
 
 def _refuse_unless_continuous(schema: Schema, name: str) -> None:
-    remedy = "leave it out with columns=, or use the default model"
+    remedy = Message("leave it out with ", Option("columns"), ", or use the default model")
     if schema.inequalities:
         raise ValueError(f"The {name} model cannot keep rules between columns: use the default one")
     for column in schema.columns[schema.given :]:
@@ -155,8 +156,11 @@ def _refuse_unless_continuous(schema: Schema, name: str) -> None:
         else:
             continue
         raise ValueError(
-            f"The {name} model needs continuous columns without gaps, but {column.name!r} {fault}: "
-            f"{remedy}"
+            Message(
+                f"The {name} model needs continuous columns without gaps, "
+                f"but {column.name!r} {fault}: ",
+                remedy,
+            )
         )
 
 

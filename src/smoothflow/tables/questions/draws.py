@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from smoothflow.messages import Message, Option, listed
 from smoothflow.tables.models.interface import TableModel
 from smoothflow.tables.parts import Array
 from smoothflow.tables.questions.posterior import (
@@ -102,17 +103,33 @@ def sample(
     table = pd.DataFrame(index=range(1)) if given is None else given
     for index in fixed:
         if schema.names[index] in table:
-            raise ValueError(f"Column {schema.names[index]!r} is both in where= and in given=")
+            raise ValueError(
+                Message(
+                    f"Column {schema.names[index]!r} is both in ",
+                    Option("where"),
+                    " and in ",
+                    Option("given"),
+                )
+            )
     if absent := [
         i for i in range(schema.given) if i not in fixed and schema.names[i] not in table
     ]:
+        names = ", ".join(map(repr, schema.in_table_order(absent)))
         raise ValueError(
-            f"This model needs values of {', '.join(map(repr, schema.in_table_order(absent)))}: "
-            "pass them in given= or where="
+            Message(
+                f"This model needs values of {names}: pass them in ",
+                Option("given"),
+                " or ",
+                Option("where"),
+            )
         )
     if given is not None and not any(name in given for name in schema.names):
         raise ValueError(
-            f"The table in given= has none of the model's columns, {schema.names[:12]}"
+            Message(
+                "The table in ",
+                Option("given"),
+                f" has none of the model's columns: {listed(schema.names, 12)}",
+            )
         )
     values = schema.read(table, optional=range(len(schema.columns)))
     unknown = np.isnan(values) & (np.arange(values.shape[1]) >= schema.given)

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
+from smoothflow.messages import Message, Option
 from smoothflow.tables.models.column_model import chunks
 from smoothflow.tables.models.interface import TableModel
 from smoothflow.tables.parts import Array
@@ -26,7 +27,9 @@ def log_density_given(model: TableModel, values: Array, given: list[int]) -> tup
     columns = np.arange(values.shape[1])
     hidden = (columns >= model.schema.given) & ~np.isin(columns, given)
     if not hidden.any():
-        raise ValueError("given= names every column, which leaves nothing to score")
+        raise ValueError(
+            Message(Option("given"), " names every column, which leaves nothing to score")
+        )
     unknown = np.broadcast_to(hidden, values.shape)
     scores = model.log_density(values, np.argmax(unknown, axis=1))
     effective = np.full(len(values), np.inf)
