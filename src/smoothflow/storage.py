@@ -11,7 +11,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from smoothflow.atomic import PathLike, atomic_path
+from smoothflow.atomic import PathLike, atomic_file
 
 FORMAT_VERSION = 2
 Class = TypeVar("Class", bound=type)
@@ -96,8 +96,8 @@ def write_container(path: PathLike, content: dict[str, Any], tensors: Mapping[st
         for name, tensor in tensors.items()
     }
     header = {"smoothflow": json.dumps({"format": FORMAT_VERSION, **content})}
-    with atomic_path(path) as temporary:
-        temporary.write_bytes(safetensors.torch.save(copies, header))
+    with atomic_file(path) as file:
+        file.write(safetensors.torch.save(copies, header))
 
 
 def read_container(path: PathLike, kind: str) -> tuple[Any, dict[str, Tensor]]:

@@ -8,7 +8,7 @@ from support import perturbed
 from torch import nn
 
 import smoothflow as sf
-from smoothflow.atomic import atomic_path
+from smoothflow.atomic import atomic_file
 
 
 @pytest.fixture
@@ -81,8 +81,8 @@ def test_a_loaded_flow_trains_on_and_leaves_random_state(path):
 
 def test_a_failed_write_leaves_the_old_file_and_no_litter(path):
     before = path.read_bytes()
-    with pytest.raises(KeyboardInterrupt), atomic_path(path) as temporary:
-        temporary.write_bytes(b"half")
+    with pytest.raises(KeyboardInterrupt), atomic_file(path) as file:
+        file.write(b"half")
         raise KeyboardInterrupt
     assert path.read_bytes() == before
     assert list(path.parent.iterdir()) == [path]

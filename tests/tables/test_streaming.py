@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+from smoothflow.tables.files.streaming import ShuffledTable, Stream
 from smoothflow.tables.reading import TableReader, read_table
-from smoothflow.tables.streaming import ShuffledTable, Stream
 
 ROWS = 6000
 

@@ -6,8 +6,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from smoothflow.tables.files.writing import beside, write_table
 from smoothflow.tables.reading import read_table
-from smoothflow.tables.writing import beside, write_table
 
 AWKWARD = (
     "zip,id,country,note,mass\n"

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from smoothflow.adapters.onnx_flows import FlowGraph
-from smoothflow.atomic import PathLike, atomic_path
+from smoothflow.atomic import PathLike, atomic_file
 from smoothflow.extras import require_extra
 from smoothflow.flows.flow import ContextScaling, Flow
 from smoothflow.kernels import use_kernels
@@ -54,8 +54,8 @@ def export_onnx(model: Any, path: PathLike, *, sampler: bool = False) -> float:
     error = float(np.where(found == expected, 0.0, errors).max())
     if not error <= _TOLERANCE:
         raise ValueError(f"the model cannot be exported: ONNX Runtime is off by {error:.2g} on it")
-    with atomic_path(path) as temporary:
-        temporary.write_bytes(content)
+    with atomic_file(path) as file:
+        file.write(content)
     return error
 
 

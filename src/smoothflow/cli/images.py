@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from smoothflow.atomic import atomic_path
+from smoothflow.atomic import atomic_file
 from smoothflow.cli.console import end_if_follower, notice
 from smoothflow.images import ImageFlow, Images, image_flow, read_images, to_pixels
 from smoothflow.images.flow import ClassLabels, in_bits, log_probabilities
@@ -55,7 +55,7 @@ def score_images(flow: ImageFlow, path: Path, output: Path | None, *, top: int |
     """Write each image's name, log density and bits per dimension."""
     import pandas as pd
 
-    from smoothflow.tables.writing import write_table
+    from smoothflow.tables.files.writing import write_table
 
     images = read_images(path, part="test")
     pixels, shape = images.pixels, flow.event_shape
@@ -101,7 +101,7 @@ def sample_images(
     else:
         drawn = flow.sample(count, generator=generator, temperature=temperature)
     pixels = to_pixels(drawn).cpu()
-    with atomic_path(output) as temporary, temporary.open("wb") as file:
+    with atomic_file(output) as file:
         if is_sheet:
             columns = len(classes) if label is None and 4 < len(classes) <= 16 else None
             image_sheet(pixels, columns=columns).save(file, "PNG")

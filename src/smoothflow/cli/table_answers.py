@@ -22,8 +22,8 @@ from smoothflow.cli.tables import (
 )
 from smoothflow.messages import counted
 from smoothflow.tables import FlowDensity
+from smoothflow.tables.files.writing import as_text
 from smoothflow.tables.reading import TableFile, TableReader
-from smoothflow.tables.writing import as_text
 
 
 def score_table(

@@ -30,9 +30,9 @@ from smoothflow.cli.tables import (
 from smoothflow.messages import counted
 from smoothflow.storage import save
 from smoothflow.tables import FlowDensity
+from smoothflow.tables.files.streaming import ShuffledTable, Stream
 from smoothflow.tables.reading import TableFile
 from smoothflow.tables.splitting import choose_held_out
-from smoothflow.tables.streaming import ShuffledTable, Stream
 from smoothflow.training.team import current_team
 
 # More would not change the inferred columns, and would slow their inference.

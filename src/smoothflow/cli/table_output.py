@@ -9,8 +9,8 @@ import pandas as pd
 from smoothflow.cli.console import notice
 from smoothflow.cli.tables import with_flags
 from smoothflow.messages import counted
+from smoothflow.tables.files.writing import beside, output_format, write_table
 from smoothflow.tables.reading import TableFile
-from smoothflow.tables.writing import beside, output_format, write_table
 
 
 class TableOutput:

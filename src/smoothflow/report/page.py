@@ -15,7 +15,7 @@ import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
-from smoothflow.atomic import atomic_path
+from smoothflow.atomic import atomic_file
 from smoothflow.report.formatting import format_cell, numeric_columns
 
 Level = Literal["good", "note", "warning", "bad"]
@@ -106,8 +106,8 @@ class Page:
     def write(self, path: str | os.PathLike[str]) -> None:
         """Write the page; a failure leaves an existing file as it was."""
         text = self.html()
-        with atomic_path(path) as temporary:
-            temporary.write_text(text, encoding="utf-8")
+        with atomic_file(path) as file:
+            file.write(text.encode("utf-8", "replace"))
 
 
 def _data_address(figure: Figure) -> str:

@@ -190,7 +190,7 @@ def _write_samples(
 ) -> None:
     import pandas as pd
 
-    from smoothflow.tables.writing import write_table
+    from smoothflow.tables.files.writing import write_table
 
     places = pd.MultiIndex.from_product(
         map(range, chains.samples.shape[:2]), names=["chain", "draw"]

@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+import codecs
+import contextlib
 import csv
 import math
 import re
@@ -96,7 +98,7 @@ def phi4(
     import numpy as np
 
     import smoothflow as sf
-    from smoothflow.atomic import atomic_path
+    from smoothflow.atomic import atomic_file
     from smoothflow.devices import open_device
     from smoothflow.report.lattice_report import lattice_page, observables_table
 
@@ -148,10 +150,10 @@ def phi4(
             fit=fit,
         )
 
-    with atomic_path(output / "samples.npy") as temporary:
-        np.save(temporary, chains.samples.cpu().numpy())
-    with atomic_path(output / "observables.csv") as temporary:
-        _write_observables(temporary, measured, (weighted.log_z, weighted.log_z_error))
+    with atomic_file(output / "samples.npy") as file:
+        np.save(file, chains.samples.cpu().numpy())
+    with atomic_file(output / "observables.csv") as file:
+        _write_observables(file, measured, (weighted.log_z, weighted.log_z_error))
     page.write(output / "report.html")
     if fit is not None and fit.reason != "interrupted":
         checkpoint.unlink()
@@ -191,9 +193,9 @@ def _open_flow(path: Path, shape: tuple[int, ...]) -> Flow:
 
 
 def _write_observables(
-    path: Path, measured: dict[str, Observables], log_z: tuple[float, float]
+    stream: Any, measured: dict[str, Observables], log_z: tuple[float, float]
 ) -> None:
-    with path.open("w", newline="", encoding="utf-8") as file:
+    with contextlib.nullcontext(codecs.getwriter("utf-8")(stream)) as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(["sampler", "observable", "distance", "value", "error"])
         writer.writerow(["reweighted", "log_z", None, *log_z])

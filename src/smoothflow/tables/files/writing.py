@@ -1,20 +1,20 @@
 """Write results as CSV or Parquet, beside the input's own cells."""
 
+import codecs
 import gzip
-import io
 import os
 import sys
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
-from typing import IO
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import feather
 
-from smoothflow.atomic import atomic_path
+from smoothflow.atomic import atomic_file
 from smoothflow.tables.reading import PARQUET_SUFFIXES, TableFile
 
 _TEXT_SUFFIXES = ("", ".csv", ".tsv", ".txt")
@@ -46,20 +46,16 @@ def write_table(
     separator = "\t" if kind == "tsv" else ";" if decimal == "," else ","
     if path is None or str(path) == "-":
         return _write_text(batches, sys.stdout, separator, decimal)
-    with atomic_path(path) as temporary:
+    with atomic_file(path) as file:
         if kind == "parquet":
-            return _write_parquet(batches, temporary)
-        with temporary.open("wb") as file:
-            # With no name or time in the header, equal tables give equal files.
-            zipped = Path(path).suffix.lower() == ".gz"
-            stream = gzip.GzipFile("", "wb", 6, file, mtime=0) if zipped else file
-            with io.TextIOWrapper(stream, "utf-8", newline="") as text:
-                return _write_text(batches, text, separator, decimal)
+            return _write_parquet(batches, file, Path(path))
+        if Path(path).suffix.lower() != ".gz":
+            return _write_text(batches, codecs.getwriter("utf-8")(file), separator, decimal)
+        with gzip.GzipFile("", "wb", 6, file, mtime=0) as stream:
+            return _write_text(batches, codecs.getwriter("utf-8")(stream), separator, decimal)
 
 
-def _write_text(
-    batches: Iterable[pd.DataFrame], stream: IO[str], separator: str, decimal: str
-) -> int:
+def _write_text(batches: Iterable[pd.DataFrame], stream: Any, separator: str, decimal: str) -> int:
     count = 0
     for frame in batches:
         # pandas prints Arrow's floats with stray digits, and ignores `decimal` for them.
@@ -77,7 +73,7 @@ def _write_text(
     return count
 
 
-def _write_parquet(batches: Iterable[pd.DataFrame], path: Path) -> int:
+def _write_parquet(batches: Iterable[pd.DataFrame], sink: Any, path: Path) -> int:
     """Batches wait on disk, since a column's type is known only after the last one."""
     with tempfile.TemporaryDirectory(prefix=".smoothflow-", dir=path.parent) as folder:
         files: list[Path] = []
@@ -95,7 +91,7 @@ def _write_parquet(batches: Iterable[pd.DataFrame], path: Path) -> int:
         schema = pa.schema(
             [(f.name, _common_type(types[f.name] or [f.type])) for f in table.schema]
         )
-        with pq.ParquetWriter(path, schema) as writer:
+        with pq.ParquetWriter(sink, schema) as writer:
             for file in files:
                 writer.write_table(_in_schema(feather.read_table(file), schema))
                 file.unlink()

@@ -1,0 +1,1 @@
+"""Table files: from bytes to a data frame, and back."""
