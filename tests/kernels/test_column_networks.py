@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from smoothflow.tables.models.network import run_networks
+from smoothflow.layers.column_networks import run_networks
 
 
 @pytest.mark.parametrize("threads", [1, 2])

@@ -12,7 +12,8 @@ import torch
 from support import FAMILIES, STACKS, direction, with_gradients
 
 import smoothflow as sf
-from smoothflow.kernels import dispatch, gpu
+from smoothflow.kernels import dispatch
+from smoothflow.kernels.triton import families as gpu
 
 triton = pytest.importorskip("triton")
 

@@ -8,7 +8,7 @@ import torch
 from support import perturbed
 
 import smoothflow as sf
-from smoothflow.kernels.ranges import LOG_WIDTH_BOUND
+from smoothflow.kernels.formulas.ranges import LOG_WIDTH_BOUND
 from smoothflow.layers import Radial
 
 RADII = torch.tensor([1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 0.03, 0.1, 1.0, 4.0])

@@ -7,7 +7,7 @@ from torch import Tensor
 from smoothflow.families.base import BuiltInFamily
 from smoothflow.families.constraints import positive
 from smoothflow.kernels import Member
-from smoothflow.kernels.ranges import LOG_SCALE_BOUND
+from smoothflow.kernels.formulas.ranges import LOG_SCALE_BOUND
 from smoothflow.storage import stored
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from smoothflow.kernels.ranges import RAW_LIMIT, positive_constants
+from smoothflow.kernels.formulas.ranges import RAW_LIMIT, positive_constants
 
 
 def positive(raw: Tensor, bound: float) -> Tensor:

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from smoothflow.families.constraints import positive
 from smoothflow.families.stack import Stack
-from smoothflow.kernels.ranges import LOG_ODDS_BOUND
+from smoothflow.kernels.formulas.ranges import LOG_ODDS_BOUND
 from smoothflow.storage import stored
 
 

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from smoothflow.families.constraints import positive
 from smoothflow.families.stack import Stack
-from smoothflow.kernels.ranges import LOG_GAIN_BOUND, sinh_reach
+from smoothflow.kernels.formulas.ranges import LOG_GAIN_BOUND, sinh_reach
 from smoothflow.storage import stored
 
 

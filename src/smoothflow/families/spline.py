@@ -9,7 +9,7 @@ from torch.nn.functional import pad
 from smoothflow.families.base import BuiltInFamily
 from smoothflow.families.constraints import positive
 from smoothflow.kernels import Member
-from smoothflow.kernels.ranges import LOG_BIN_BOUND, LOG_KNOT_SLOPE_BOUND
+from smoothflow.kernels.formulas.ranges import LOG_BIN_BOUND, LOG_KNOT_SLOPE_BOUND
 from smoothflow.storage import stored
 from smoothflow.validation import require_count, require_positive
 

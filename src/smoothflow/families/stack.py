@@ -10,7 +10,7 @@ from torch import Tensor
 from smoothflow.families.base import BuiltInFamily
 from smoothflow.families.constraints import positive
 from smoothflow.kernels import Member
-from smoothflow.kernels.ranges import LOG_WIDTH_BOUND, RAW_LIMIT, cubic_reach
+from smoothflow.kernels.formulas.ranges import LOG_WIDTH_BOUND, RAW_LIMIT, cubic_reach
 from smoothflow.validation import require_count
 
 

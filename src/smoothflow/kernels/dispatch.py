@@ -77,7 +77,7 @@ def should_fuse(value: Tensor, raw: Tensor) -> bool:
 @cache
 def _backend(on_card: bool) -> Any:
     # Imported on first use, since Numba takes half a second that the plain path need not pay.
-    return importlib.import_module(f"smoothflow.kernels.{'gpu' if on_card else 'cpu'}")
+    return importlib.import_module(f"smoothflow.kernels.{'triton' if on_card else 'cpu'}.families")
 
 
 def apply_fused(

@@ -12,7 +12,7 @@ from smoothflow.families import Family
 from smoothflow.families.base import members_of
 from smoothflow.kernels.dispatch import is_readable, should_fuse
 from smoothflow.kernels.member import Wiring
-from smoothflow.kernels.run_dispatch import Step, apply_run
+from smoothflow.kernels.networks.runs import Step, apply_run
 from smoothflow.layers.networks import MLP, join_context, raw_parameters, run_perceptron
 
 # Beyond this many weights, a matrix library's cache blocking gains more than fusing does.

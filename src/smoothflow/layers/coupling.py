@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from smoothflow.families import Family, resolve_family
-from smoothflow.kernels.run_dispatch import Step
+from smoothflow.kernels.networks.runs import Step
 from smoothflow.layers.base import Layer
 from smoothflow.layers.conditioned import Conditioned
 from smoothflow.layers.networks import HIDDEN, NetworkFactory, make_network

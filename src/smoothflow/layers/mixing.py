@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from smoothflow.kernels.run_dispatch import Step
+from smoothflow.kernels.networks.runs import Step
 from smoothflow.layers.base import Layer
 from smoothflow.randomness import seeded
 from smoothflow.storage import stored

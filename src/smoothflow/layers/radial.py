@@ -11,11 +11,11 @@ from smoothflow.families import Affine, Chain, Family, resolve_family
 from smoothflow.families.stack import Stack
 from smoothflow.families.starts import narrow_identity
 from smoothflow.kernels import should_fuse
-from smoothflow.kernels.ranges import LOG_SCALE_BOUND
+from smoothflow.kernels.cpu.radial import Stage
+from smoothflow.kernels.formulas.ranges import LOG_SCALE_BOUND
 from smoothflow.layers import radial_profile
 from smoothflow.layers.base import Layer
 from smoothflow.layers.networks import NetworkFactory, join_context, make_network
-from smoothflow.layers.radial_fused import Stage
 from smoothflow.layers.radial_profile import MOST_CHANGE, TRUSTED_RADIUS, WORST_ROUNDING, Profile
 from smoothflow.storage import stored
 from smoothflow.validation import require_count

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from smoothflow.kernels.run_dispatch import Step, apply_run
+from smoothflow.kernels.networks.runs import Step, apply_run
 from smoothflow.layers.autoregressive import Autoregressive
 from smoothflow.layers.conditioned import are_fusable_rows
 from smoothflow.layers.coupling import Coupling

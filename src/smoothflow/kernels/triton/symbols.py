@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from smoothflow.kernels import elementary
-from smoothflow.kernels.lanes import Lanes, Operand
+from smoothflow.kernels.formulas import elementary
+from smoothflow.kernels.formulas.lanes import Lanes, Operand
 
 
 def _operator(sign: str, *, swap: bool = False) -> Callable[[Any, Operand], "Symbol"]:

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
-from smoothflow.kernels.lanes import Lanes
-from smoothflow.kernels.ranges import positive_constants
+from smoothflow.kernels.formulas.lanes import Lanes
+from smoothflow.kernels.formulas.ranges import positive_constants
 
 
 class Derivatives(NamedTuple):

@@ -14,9 +14,9 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from smoothflow.kernels.blocks import LINE, OPERATIONS, Whole
-from smoothflow.kernels.compiler import compile_function
-from smoothflow.kernels.pointers import integers, take_ticket
+from smoothflow.kernels.cpu.pointers import integers, take_ticket
+from smoothflow.kernels.cpu.steps import compile_function
+from smoothflow.kernels.networks.blocks import LINE, OPERATIONS, Whole
 
 # A job is an array of int64: these fields, and then whatever its script refers to.
 TICKET, ZERO, SCRIPT, BLOCKS, SHARES, WORKSPACE, WORKSPACE_BYTES, FIELDS = range(8)

@@ -9,13 +9,14 @@ from functools import lru_cache
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from smoothflow.kernels import blocks, driver
-from smoothflow.kernels.blocks import LINE
-from smoothflow.kernels.cpu import program_of
-from smoothflow.kernels.interpreter import Argument
-from smoothflow.kernels.lanes import WIDTH
+from smoothflow.kernels.cpu import driver
+from smoothflow.kernels.cpu.families import program_of
+from smoothflow.kernels.formulas.lanes import WIDTH
 from smoothflow.kernels.member import Run, Wiring
-from smoothflow.kernels.network_script import (
+from smoothflow.kernels.networks import blocks
+from smoothflow.kernels.networks.blocks import LINE
+from smoothflow.kernels.networks.interpreter import Argument
+from smoothflow.kernels.networks.script import (
     CARRIED,
     SAVED,
     TABLES,

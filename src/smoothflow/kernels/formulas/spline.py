@@ -2,9 +2,9 @@
 
 from itertools import accumulate
 
-from smoothflow.kernels import ranges
-from smoothflow.kernels.calculus import Derivatives, Positive
-from smoothflow.kernels.lanes import Lanes
+from smoothflow.kernels.formulas import ranges
+from smoothflow.kernels.formulas.calculus import Derivatives, Positive
+from smoothflow.kernels.formulas.lanes import Lanes
 
 
 def _pick(passed: list[Lanes], values: list[Lanes]) -> Lanes:

@@ -30,7 +30,7 @@ class Stage(NamedTuple):
 @cache
 def _loops() -> Any:
     # Imported on first use, like the families' kernels, since Numba is slow to load.
-    from smoothflow.layers import radial_loops
+    from smoothflow.kernels.cpu import radial_loops
 
     return radial_loops
 

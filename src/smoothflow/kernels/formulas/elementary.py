@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
-from smoothflow.kernels.lanes import FLOATS, INTEGERS, WIDTH, Lanes
+from smoothflow.kernels.formulas.lanes import FLOATS, INTEGERS, WIDTH, Lanes
 
 _MANTISSA_BITS = 23
 _EXPONENT_BIAS = 127

@@ -7,7 +7,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from smoothflow.kernels.compiler import STEP_ARGUMENTS
+from smoothflow.kernels.cpu.steps import STEP_ARGUMENTS
 
 
 def _pointer_maker(element: Any) -> Any:

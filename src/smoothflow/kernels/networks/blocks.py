@@ -13,8 +13,8 @@ import torch
 from llvmlite import ir
 from numba.core import cgutils
 
-from smoothflow.kernels.elementary import logistic
-from smoothflow.kernels.lanes import FLOAT_BYTES, WIDTH, Lanes
+from smoothflow.kernels.formulas.elementary import logistic
+from smoothflow.kernels.formulas.lanes import FLOAT_BYTES, WIDTH, Lanes
 
 LINE = WIDTH * FLOAT_BYTES
 

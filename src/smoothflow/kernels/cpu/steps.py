@@ -11,9 +11,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from smoothflow.kernels import analytic, elementary, spline
-from smoothflow.kernels.calculus import FusedMember, backward
-from smoothflow.kernels.lanes import FLOAT_BYTES, WIDTH, Lanes
+from smoothflow.kernels.formulas import analytic, elementary, spline
+from smoothflow.kernels.formulas.calculus import FusedMember, backward
+from smoothflow.kernels.formulas.lanes import FLOAT_BYTES, WIDTH, Lanes
 
 TILE = 256
 """Elements per tile: few enough that a stack's intermediate values stay in the first cache."""
@@ -32,7 +32,8 @@ STEP_ARGUMENTS = types.UniTuple(types.int64, 8)
 
 @cache
 def _source_digest() -> str:
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    paths = sorted(Path(__file__).parents[1].rglob("*.py"))
+    sources = b"".join(path.read_bytes() for path in paths)
     return hashlib.sha256(sources).hexdigest()[:12]
 
 

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from smoothflow.extras import require_extra
-from smoothflow.kernels import elementary
-from smoothflow.kernels.calculus import backward
-from smoothflow.kernels.compiler import KINDS
+from smoothflow.kernels.cpu.steps import KINDS
+from smoothflow.kernels.formulas import elementary
+from smoothflow.kernels.formulas.calculus import backward
 from smoothflow.kernels.layout import Layout, dense, empty
 from smoothflow.kernels.member import Member
-from smoothflow.kernels.symbols import Symbol
+from smoothflow.kernels.triton.symbols import Symbol
 
 BLOCK = 256
 POINTERS = ("raw", "value", "first", "second", "by_value", "by_raw")

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from smoothflow.kernels.cpu_networks import launch, room_to_save
 from smoothflow.kernels.member import Run
-from smoothflow.kernels.run_scripts import backward_script, forward_script
+from smoothflow.kernels.networks.launch import launch, room_to_save
+from smoothflow.kernels.networks.run_scripts import backward_script, forward_script
 
 
 def _features_first(like: Tensor, features: int) -> Tensor:

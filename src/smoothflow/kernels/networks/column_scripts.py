@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from smoothflow.kernels import blocks
-from smoothflow.kernels.blocks import LINE
-from smoothflow.kernels.cpu_networks import launch, room_to_save
-from smoothflow.kernels.interpreter import Argument
-from smoothflow.kernels.lanes import FLOAT_BYTES, WIDTH
-from smoothflow.kernels.network_script import (
+from smoothflow.kernels.formulas.lanes import FLOAT_BYTES, WIDTH
+from smoothflow.kernels.networks import blocks
+from smoothflow.kernels.networks.blocks import LINE
+from smoothflow.kernels.networks.interpreter import Argument
+from smoothflow.kernels.networks.launch import launch, room_to_save
+from smoothflow.kernels.networks.script import (
     CARRIED,
     SAVED,
     TABLES,

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from smoothflow.kernels import driver, threads
-from smoothflow.kernels.compiler import TILE, compile_step
+from smoothflow.kernels.cpu import driver, threads
+from smoothflow.kernels.cpu.steps import TILE, compile_step
 from smoothflow.kernels.layout import Layout, dense, empty
 from smoothflow.kernels.member import Member
 

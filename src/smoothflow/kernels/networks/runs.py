@@ -25,7 +25,7 @@ class Step(NamedTuple):
 
 @cache
 def _backend() -> Any:
-    from smoothflow.kernels import cpu_run
+    from smoothflow.kernels.networks import cpu_run
 
     return cpu_run
 

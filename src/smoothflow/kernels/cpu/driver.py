@@ -12,9 +12,9 @@ import numba
 import numpy as np
 from numba import types
 
-from smoothflow.kernels.compiler import TILE, compile_function
-from smoothflow.kernels.lanes import FLOAT_BYTES, WIDTH
-from smoothflow.kernels.pointers import call_step, floats, integers, take_ticket
+from smoothflow.kernels.cpu.pointers import call_step, floats, integers, take_ticket
+from smoothflow.kernels.cpu.steps import TILE, compile_function
+from smoothflow.kernels.formulas.lanes import FLOAT_BYTES, WIDTH
 
 # A job is an array of int64 with these fields. Strides count floats.
 (

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from smoothflow.kernels import ranges
-from smoothflow.kernels.calculus import Derivatives, Positive
-from smoothflow.kernels.elementary import exp, inverse_cube_root, log
-from smoothflow.kernels.lanes import Lanes
+from smoothflow.kernels.formulas import ranges
+from smoothflow.kernels.formulas.calculus import Derivatives, Positive
+from smoothflow.kernels.formulas.elementary import exp, inverse_cube_root, log
+from smoothflow.kernels.formulas.lanes import Lanes
 
 _LARGEST = float(np.finfo(np.float32).max)
 

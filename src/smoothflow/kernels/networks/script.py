@@ -4,10 +4,10 @@ from array import array
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from smoothflow.kernels import blocks
-from smoothflow.kernels.blocks import LINE
-from smoothflow.kernels.interpreter import FIELDS, Argument, Script
-from smoothflow.kernels.lanes import FLOAT_BYTES, WIDTH
+from smoothflow.kernels.formulas.lanes import FLOAT_BYTES, WIDTH
+from smoothflow.kernels.networks import blocks
+from smoothflow.kernels.networks.blocks import LINE
+from smoothflow.kernels.networks.interpreter import FIELDS, Argument, Script
 
 # The fields that follow the interpreter's own. Each block has lines in SAVED, which a forward pass
 # leaves for the backward one, and in CARRIED, which start at zero and last for one pass.

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from smoothflow.kernels import threads
-from smoothflow.kernels.interpreter import compile_interpreter
-from smoothflow.kernels.lanes import FLOAT_BYTES, WIDTH
-from smoothflow.kernels.network_script import TABLES, NetworkScript
+from smoothflow.kernels.cpu import threads
+from smoothflow.kernels.formulas.lanes import FLOAT_BYTES, WIDTH
+from smoothflow.kernels.networks.interpreter import compile_interpreter
+from smoothflow.kernels.networks.script import TABLES, NetworkScript
 
 
 def room_to_save(script: NetworkScript, table: Tensor) -> Tensor:

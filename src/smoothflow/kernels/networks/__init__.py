@@ -1,0 +1,1 @@
+"""Whole networks on the CPU, as scripts of operations on blocks of rows."""

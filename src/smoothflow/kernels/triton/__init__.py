@@ -1,0 +1,1 @@
+"""The families on a CUDA card."""
