@@ -36,8 +36,8 @@ CASES = [
     ("x", lambda r: np.round(1.15078 * r.poisson(9, ROWS), 5), "rounded", "step 1.15078"),
     ("x", off_grid, "rounded", "step 0.1"),
     ("x", visibility, "rounded", "14 uneven levels"),
-    ("wind_dir", compass, "angle", "spike at 0"),
-    ("phase", lambda r: r.vonmises(np.pi, 2, ROWS), "angle", "period 6.28"),
+    ("x", lambda r: r.vonmises(np.pi, 2, ROWS), "angle", "period 6.28"),
+    ("wind_dir", lambda r: r.uniform(0, 360, ROWS), "bounded", "0 to 360"),
     ("x", lambda r: r.lognormal(0, 1, ROWS) * (r.random(ROWS) < 0.1), "positive", "spike at 0"),
     ("x", lambda r: np.minimum(r.normal(0, 1, ROWS), 1.5), "bounded", "spike at 1.5"),
     ("x", lambda r: r.choice(["red", "green", "blue"], ROWS), "categorical", "blue, green, red"),
@@ -55,6 +55,15 @@ def test_inferred_kinds(name, draw, kind, detail):
     assert model.types_.loc[name, "kind"] == kind
     assert detail in model.types_.loc[name, "detail"]
     assert np.isfinite(model.score_samples(table)).all()
+
+
+def test_other_columns_decide_whether_a_full_circle_is_an_angle():
+    random = np.random.default_rng(0)
+    x, noise = compass(random), random.normal(size=ROWS)
+    angle = fitted({"x": x, "temp": np.sin(np.radians(x)) + noise}).types_.loc["x"]
+    assert angle["kind"] == "angle" and "spike at 0" in angle["detail"]
+    for other in (x / 150 + noise, (x / 150 - 1) ** 2 + noise, noise):
+        assert fitted({"x": x, "other": other}).types_.loc["x", "kind"] == "integer"
 
 
 def test_identifiers_and_free_text_are_left_out_with_a_notice():

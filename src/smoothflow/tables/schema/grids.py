@@ -1,7 +1,6 @@
-"""Finding a numeric column's step, spikes, heaps, bounds and period from its values alone."""
+"""Finding a numeric column's step, spikes, heaps and bounds from its values alone."""
 
 import math
-import re
 
 import numpy as np
 
@@ -10,11 +9,7 @@ from smoothflow.tables.schema.limits import MOST_SPIKES
 from smoothflow.tables.schema.scales import spread_of
 
 _MOST_LEVELS = 600
-_ANGLE_NAME = re.compile(
-    r"(?<![a-z])(angle|azimuth|bearing|heading|dir|direction|phase|lon|lng|longitude|phi|theta)"
-    r"(?![a-z])"
-)
-_CIRCLES = ((0.0, 360.0), (-180.0, 360.0), (0.0, 2 * math.pi), (-math.pi, 2 * math.pi))
+_TIME_STEPS = (7 * 86400, 86400, 43200, 21600, 10800, 7200, 3600, 1800, 900, 600, 300, 60, 1)
 
 
 def find_grid(values: Array, counts: Array) -> tuple[float, float]:
@@ -50,6 +45,18 @@ def find_grid(values: Array, counts: Array) -> tuple[float, float]:
                 origin = float(f"{anchor:.15g}") if abs(anchor) > 1e6 * step else anchor % step
                 return (origin if abs(anchor) > 1e6 * step else float(f"{origin:.10g}")), step
     return (0.0, 1.0) if whole and np.ptp(values) < 2**50 else (0.0, 0.0)
+
+
+def find_time_grid(seconds: Array, counts: Array) -> tuple[float, float]:
+    """As `find_grid`, but never finer than a unit of the clock that all the times keep."""
+    origin, step = find_grid(seconds, counts)
+    for unit in _TIME_STEPS:
+        phases = seconds % unit
+        # Midnights speak for themselves, but a few times can share any other phase by chance.
+        is_proven = len(seconds) >= 6 or (unit <= 86400 and phases[0] == 0)
+        if is_proven and np.all(phases == phases[0]):
+            return (origin, step) if step and step % unit == 0 else (float(phases[0]), float(unit))
+    return origin, step
 
 
 def _candidate_steps(values: Array, counts: Array, whole: bool) -> list[float]:
@@ -118,31 +125,6 @@ def find_lower_bound(ordered: Array, step: float) -> float | None:
         if least - rounded <= reach / 2 and 10.0**power > 3 * reach:
             return float(rounded)
     return least - reach / 4
-
-
-def find_circle(name: str, ordered: Array, *, declared: bool) -> tuple[float, float] | None:
-    """The start and period of an angle: values that fill a circle up to both sides of its seam."""
-    named = _ANGLE_NAME.search(re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()) is not None
-    for start, period in _CIRCLES[::-1] if declared else _CIRCLES:
-        turns = (ordered - start) / period
-        if turns[0] < -1e-4 or turns[-1] > 1 + 1e-4:
-            continue
-        if declared:
-            if start == 0 or ordered[0] < 0:
-                return start, period
-            continue
-        ends = min(np.sum(turns < 0.07), np.sum(turns > 0.93))
-        slack = max(turns[0], 1 - turns[-1])
-        if named and slack < 0.07 and len(np.unique(turns)) >= 8:
-            return start, period
-        is_full = ends >= max(8, 0.01 * len(turns)) and slack < min(0.03, 0.5 / ends + _tick(turns))
-        if is_full and (period == 360 or np.any(ordered != np.round(ordered))):
-            return start, period
-    return None
-
-
-def _tick(turns: Array) -> float:
-    return float(np.diff(np.unique(turns)).min())
 
 
 def emptiest_direction(x: Array, start: float, period: float) -> float:

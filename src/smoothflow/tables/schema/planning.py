@@ -113,6 +113,7 @@ def plan(table: pd.DataFrame, request: Request, training: Array) -> tuple[Schema
         column = infer_column(
             table[name],
             request.declared.get(name, Declaration()),
+            table=table,
             training=training,
             wanted=name in request.wanted,
             given=name in request.given,

@@ -17,6 +17,7 @@ class SpelledNumbers(Part):
     dtype: str
     zone: str | None = None
     day_first: bool | None = None
+    reason: str = ""
 
     def read(self, cells: pd.Series) -> Array:
         if self.dtype == "datetime":
