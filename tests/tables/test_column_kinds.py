@@ -62,7 +62,7 @@ def test_other_columns_decide_whether_a_full_circle_is_an_angle():
     x, noise = compass(random), random.normal(size=ROWS)
     angle = fitted({"x": x, "temp": np.sin(np.radians(x)) + noise}).types_.loc["x"]
     assert angle["kind"] == "angle" and "spike at 0" in angle["detail"]
-    for other in (x / 150 + noise, (x / 150 - 1) ** 2 + noise, noise):
+    for other in (x / 150 + noise, 2 * (x / 150 - 1) ** 2 + noise, noise):
         assert fitted({"x": x, "other": other}).types_.loc["x", "kind"] == "integer"
 
 

@@ -13,7 +13,7 @@ from scipy import stats
 from smoothflow.tables.parts import Array
 
 _PERIODS = (2 * math.pi, 360.0)
-_HARMONICS = 3
+_HARMONICS = (1, 2, 3)
 _NEAR = 0.125
 _FOLDS = 5
 _LEAST_ROWS, _MOST_ROWS = 100, 5000
@@ -67,28 +67,27 @@ def _closes(turns: Array, witnesses: Array) -> bool:
     # Only rows near both ends can show that they meet.
     if min(np.sum(turns < 0.07), np.sum(turns > 0.93)) < max(5, 0.005 * len(turns)):
         return False
-    if _jumps_at_seam(turns, witnesses):
+    angles, powers = 2 * np.pi * np.outer(turns, _HARMONICS), np.vander(turns, 4, increasing=True)
+    closed, straight, cubic = (
+        _held_out_errors(basis, witnesses)
+        for basis in (np.c_[powers[:, 0], np.sin(angles), np.cos(angles)], powers[:, :2], powers)
+    )
+    # A sharp bend can pass for a small jump, but then the open curve predicts no better.
+    jumps = _jumps_at_seam(turns, witnesses)
+    if np.any((jumps > 5) | ((jumps > 2) & (_significance(closed - cubic) > 0.5))):
         return False
-    return _follows_a_circle(turns, witnesses) or _is_one_hill_over_seam(turns)
+    is_round = np.any(_significance(straight - closed) > _CONVINCING)
+    return bool(is_round or _is_one_hill_over_seam(turns))
 
 
-def _jumps_at_seam(turns: Array, witnesses: Array) -> bool:
-    """Whether straight lines from the two sides clearly fail to meet, for some witness."""
+def _jumps_at_seam(turns: Array, witnesses: Array) -> Array:
+    """By how many standard errors each witness's lines from the two sides fail to meet."""
     offsets = np.where(turns > 0.5, turns - 1, turns)
     near = np.abs(offsets) < _NEAR
     after = (turns[near] <= 0.5).astype(np.float64)
     basis = np.stack([after, after**0, offsets[near], after * offsets[near]], axis=1)
     influence = np.linalg.pinv(basis)[0]
-    jumps = np.abs(influence @ witnesses[near])
-    return bool(np.any(jumps > max(3.2 * np.linalg.norm(influence), 0.5)))
-
-
-def _follows_a_circle(turns: Array, witnesses: Array) -> bool:
-    """Whether closed curves predict some witness in held-out rows better than a line does."""
-    angles, level = 2 * np.pi * turns[:, None] * np.arange(1, _HARMONICS + 1), turns[:, None] ** 0
-    straight = _held_out_errors(np.hstack([level, turns[:, None]]), witnesses)
-    closed = _held_out_errors(np.hstack([level, np.sin(angles), np.cos(angles)]), witnesses)
-    return bool(np.any(_significance(straight - closed) > _CONVINCING))
+    return np.abs(influence @ witnesses[near]) / np.linalg.norm(influence)
 
 
 def _is_one_hill_over_seam(turns: Array) -> bool:
