@@ -10,12 +10,13 @@ import subprocess
 import sys
 import tempfile
 
+import numba
 import torch
 from timing import print_table, time_in_turns
 from torch_flows import FAMILIES, smoothflow_flow
 
 import smoothflow as sf
-from smoothflow.kernels import compiler
+from smoothflow.kernels.cpu import steps
 
 FIRST_FIT = """
 import time, torch, smoothflow as sf
@@ -44,11 +45,9 @@ def start_up():
 
 def assembly():
     """Count arithmetic instructions on packed and on single floats, in freshly compiled code."""
-    compiler.compile_function = lambda function, signature, _: compiler.numba.cfunc(signature)(
-        function
-    )
+    steps.compile_function = lambda function, signature, _: numba.cfunc(signature)(function)
     for kind, size in (("cubic_conjugation", 3), ("cubic_rational", 3), ("sinh_conjugation", 4)):
-        code = compiler.compile_step.__wrapped__(kind, size, False, True)._library.get_asm_str()
+        code = steps.compile_step.__wrapped__(kind, size, False, True)._library.get_asm_str()
         found = re.findall(r"\bv(?:f[n]?m\w+?|add|sub|mul|div|sqrt)([ps])s\b", code)
         print(f"{kind}: {found.count('p')} vector and {found.count('s')} scalar instructions")
 

@@ -6,11 +6,11 @@ import torch
 from smoothflow.layers.column_networks import run_networks
 
 
-@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize(("threads", "dropout"), [(1, 0.0), (2, 0.0), (2, 0.3)])
 @pytest.mark.parametrize(
     ("rows", "width", "depth", "exposed"), [(1, 4, 1, []), (75, 40, 3, [0, 2]), (64, 32, 2, [1])]
 )
-def test_values_and_gradients(rows, width, depth, exposed, threads):
+def test_values_and_gradients(rows, width, depth, exposed, threads, dropout):
     torch.set_num_threads(threads)
     reach, features = [0, 5, 37], torch.randn(39, rows)
     shapes = [(width + 2, 39), *[(width, width)] * (depth - 1), (11, width)]
@@ -19,7 +19,9 @@ def test_values_and_gradients(rows, width, depth, exposed, threads):
 
     def results(dtype):
         leaves = [each.to(dtype).requires_grad_() for each in weights]
-        found = run_networks(features.to(dtype), [leaves[0] * mask, *leaves[1:]], reach, exposed)
+        torch.manual_seed(1)
+        masked = [leaves[0] * mask, *leaves[1:]]
+        found = run_networks(features.to(dtype), masked, reach, exposed, dropout)
         assert ("Networks" in found[0].grad_fn.name()) == (dtype == torch.float32)
         return *found, *torch.autograd.grad(sum(each.sin().sum() for each in found), leaves)
 

@@ -22,7 +22,6 @@ class FlowDistribution(Distribution):
         self.flow, self.context = flow, None if context is None else as_tensor(context)
         shape = torch.Size() if self.context is None else self.context.shape
         batch = shape[: len(shape) - flow.context_axes]
-        self._drawn: tuple[Tensor, Tensor] | None = None
         super().__init__(batch, torch.Size(flow.event_shape), validate_args=False)
 
     @property
@@ -36,15 +35,9 @@ class FlowDistribution(Distribution):
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         noise = self.flow.base.sample((*sample_shape, *self.batch_shape))
-        x, log_det = self.flow.to_data(noise, self.context)
-        # Variational inference scores a draw at once, and that needs no second pass.
-        self._drawn = (x, self.flow.base.log_prob(noise) - log_det) if x.requires_grad else None
-        return x
+        return self.flow.to_data(noise, self.context)[0]
 
     def log_prob(self, value: Tensor) -> Tensor:
-        drawn, self._drawn = self._drawn, None
-        if drawn is not None and value is drawn[0] and value._version == 0:
-            return drawn[1]
         scores = self.flow.log_prob(value, self.context)
         return scores.expand(torch.broadcast_shapes(scores.shape, self.batch_shape))
 

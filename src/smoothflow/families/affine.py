@@ -4,19 +4,22 @@ from typing import Any
 
 from torch import Tensor
 
-from smoothflow.families.base import BuiltInFamily
+from smoothflow.families.base import BuiltInFamily, has_kernels
 from smoothflow.families.constraints import positive
 from smoothflow.kernels import Member
 from smoothflow.kernels.formulas.ranges import LOG_SCALE_BOUND
 from smoothflow.storage import stored
 
 
+@has_kernels
 @stored("affine")
 class Affine(BuiltInFamily):
     """y = a x + b, with raw parameters (b, a) and |log a| < 8."""
 
     n_params = 2
-    members = (Member("affine", 2),)
+
+    def kernel_members(self) -> tuple[Member, ...]:
+        return (Member("affine", 2),)
 
     def arguments(self) -> dict[str, Any]:
         return {}

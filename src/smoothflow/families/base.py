@@ -1,7 +1,7 @@
 """What a family is, and how the built-in ones choose between their two back ends."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, TypeVar
 
 from torch import Tensor
 
@@ -28,9 +28,11 @@ class Family(ABC):
 
 
 class BuiltInFamily(Family):
-    """A family written in plain PyTorch, which runs fused where it lists kernel `members`."""
+    """A family written in plain PyTorch, which runs fused if its class is marked `has_kernels`."""
 
-    members: tuple[Member, ...] = ()
+    def kernel_members(self) -> tuple[Member, ...]:
+        """The kernels that compute this map, in order; none if it has to run in plain PyTorch."""
+        return ()
 
     @abstractmethod
     def plain(self, value: Tensor, raw: Tensor, inverse: bool) -> tuple[Tensor, Tensor]:
@@ -53,8 +55,8 @@ class BuiltInFamily(Family):
             )
         # Under autocast a network's outputs arrive in half precision.
         raw = raw.to(value.dtype) if raw.dtype.itemsize < value.dtype.itemsize == 4 else raw
-        if self.members and should_fuse(value, raw):
-            return apply_fused(self.members, self.plain, value, raw, inverse)
+        if should_fuse(value, raw) and (members := members_of(self)):
+            return apply_fused(members, self.plain, value, raw, inverse)
         return self.plain(value, raw, inverse)
 
     def __repr__(self) -> str:
@@ -68,8 +70,17 @@ class BuiltInFamily(Family):
         return hash(repr(self))
 
 
-def members_of(family: Family) -> tuple[Member, ...]:
-    """The kernels that may stand in for `family` within a larger fused call, if any."""
-    # A user's subclass may have changed the map, so its own methods must run.
-    is_ours = type(family).__module__.startswith("smoothflow.")
-    return family.members if is_ours and isinstance(family, BuiltInFamily) else ()
+_Class = TypeVar("_Class", bound=type[BuiltInFamily])
+_METHODS: dict[type, frozenset[str]] = {}
+
+
+def has_kernels(cls: _Class) -> _Class:
+    """Declare that the kernels compute this very class. A subclass may have changed the map."""
+    _METHODS[cls] = frozenset(name for name in dir(cls) if callable(getattr(cls, name)))
+    return cls
+
+
+def members_of(family: Any) -> tuple[Member, ...]:
+    """The kernels that may stand in for `family`: none for a subclass, or a replaced method."""
+    methods = _METHODS.get(type(family))
+    return family.kernel_members() if methods and methods.isdisjoint(vars(family)) else ()

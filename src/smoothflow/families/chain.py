@@ -5,10 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from smoothflow.families.base import BuiltInFamily, Family, members_of
+from smoothflow.families.base import BuiltInFamily, Family, has_kernels, members_of
+from smoothflow.kernels import Member
 from smoothflow.storage import stored
 
 
+@has_kernels
 @stored("chain")
 class Chain(BuiltInFamily):
     """Several families applied left to right, with their raw parameters side by side.
@@ -22,8 +24,10 @@ class Chain(BuiltInFamily):
             raise ValueError("Chain takes one or more families, as in Chain(Affine(), Spline())")
         self.families = families
         self.n_params = sum(family.n_params for family in families)
-        links = [members_of(family) for family in families]
-        self.members = sum(links, ()) if all(links) else ()
+
+    def kernel_members(self) -> tuple[Member, ...]:
+        links = [members_of(family) for family in self.families]
+        return sum(links, ()) if all(links) else ()
 
     def arguments(self) -> dict[str, Any]:
         return {"families": list(self.families)}

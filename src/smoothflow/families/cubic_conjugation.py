@@ -3,10 +3,12 @@
 import torch
 from torch import Tensor
 
+from smoothflow.families.base import has_kernels
 from smoothflow.families.stack import Stack
 from smoothflow.storage import stored
 
 
+@has_kernels
 @stored("cubic_conjugation")
 class CubicConjugation(Stack):
     """A stack of maps y = γ + σ v, where v³ + 3v = u³ + 3u + 2δ and u = (x − γ)/σ.

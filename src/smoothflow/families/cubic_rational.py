@@ -3,12 +3,14 @@
 import torch
 from torch import Tensor
 
+from smoothflow.families.base import has_kernels
 from smoothflow.families.constraints import positive
 from smoothflow.families.stack import Stack
 from smoothflow.kernels.formulas.ranges import LOG_ODDS_BOUND
 from smoothflow.storage import stored
 
 
+@has_kernels
 @stored("cubic_rational")
 class CubicRational(Stack):
     """A stack of maps y = x + λ (x − γ)/(1 + u²), where u = (x − γ)/σ and −1 < λ < 8.

@@ -3,12 +3,14 @@
 import torch
 from torch import Tensor
 
+from smoothflow.families.base import has_kernels
 from smoothflow.families.constraints import positive
 from smoothflow.families.stack import Stack
 from smoothflow.kernels.formulas.ranges import LOG_GAIN_BOUND, sinh_reach
 from smoothflow.storage import stored
 
 
+@has_kernels
 @stored("sinh_conjugation")
 class SinhConjugation(Stack):
     """A stack of maps y = γ + σ asinh(g (g sinh u + δ)), where u = (x − γ)/σ.

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from smoothflow.families.base import BuiltInFamily
+from smoothflow.families.base import BuiltInFamily, has_kernels
 from smoothflow.families.constraints import positive
 from smoothflow.kernels import Member
 from smoothflow.kernels.formulas.ranges import LOG_BIN_BOUND, LOG_KNOT_SLOPE_BOUND
@@ -17,6 +17,7 @@ from smoothflow.validation import require_count, require_positive
 _MOST_FUSED_BINS = 32
 
 
+@has_kernels
 @stored("spline")
 class Spline(BuiltInFamily):
     """A monotone spline of `bins` pieces on [−bound, bound], and the identity outside.
@@ -29,8 +30,10 @@ class Spline(BuiltInFamily):
         self.bins = require_count("bins", bins, least=2)
         self.bound = require_positive("bound", bound)
         self.n_params = 3 * self.bins - 1
-        if self.bins <= _MOST_FUSED_BINS:
-            self.members = (Member("spline", self.n_params, self.bound),)
+
+    def kernel_members(self) -> tuple[Member, ...]:
+        is_short = self.bins <= _MOST_FUSED_BINS
+        return (Member("spline", 3 * self.bins - 1, self.bound),) if is_short else ()
 
     def arguments(self) -> dict[str, Any]:
         return {"bins": self.bins, "bound": self.bound}

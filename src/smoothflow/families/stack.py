@@ -38,6 +38,9 @@ class Stack(BuiltInFamily):
             for fraction in fractions
         )
 
+    def kernel_members(self) -> tuple[Member, ...]:
+        return self.members
+
     def arguments(self) -> dict[str, Any]:
         return {"depth": self.depth, "span": self.span}
 

@@ -32,6 +32,7 @@ def coupling_flow(
     context: int = 0,
     layers: int = 8,
     hidden: Sequence[int] = HIDDEN,
+    dropout: float = 0.0,
     mixing: str = "permutation",
     family: Family | str | None = None,
     marginals: bool = True,
@@ -47,11 +48,19 @@ def coupling_flow(
     before the couplings. `mixing` is "permutation", "rotation" or "lu". `context` is the size of
     a context vector or, with an `embedding` module, of that module's output. `network` is a
     factory `(inputs, outputs) -> Module` to use in place of a perceptron of widths `hidden`.
+    In training mode, each row loses a share `dropout` of that perceptron's hidden units.
     """
     chosen = resolve_family(family)
 
     def coupling() -> Layer:
-        return Coupling(features, family=chosen, context=context, hidden=hidden, network=network)
+        return Coupling(
+            features,
+            family=chosen,
+            context=context,
+            hidden=hidden,
+            dropout=dropout,
+            network=network,
+        )
 
     with seeded(seed):
         body = _entry(features, chosen, marginals, whiten)
@@ -65,6 +74,7 @@ def autoregressive_flow(
     context: int = 0,
     layers: int = 3,
     hidden: Sequence[int] = HIDDEN,
+    dropout: float = 0.0,
     mixing: str = "permutation",
     family: Family | str | None = None,
     marginals: bool = True,
@@ -82,7 +92,12 @@ def autoregressive_flow(
 
     def autoregressive() -> Layer:
         return Autoregressive(
-            features, family=chosen, context=context, hidden=hidden, network=network
+            features,
+            family=chosen,
+            context=context,
+            hidden=hidden,
+            dropout=dropout,
+            network=network,
         )
 
     with seeded(seed):

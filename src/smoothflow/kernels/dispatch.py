@@ -1,18 +1,19 @@
 """The choice between the fused kernels and plain PyTorch, and the kernels' place in autograd."""
 
 import importlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.autograd import forward_ad
 
 from smoothflow.kernels.layout import plan
 from smoothflow.kernels.member import Member
+from smoothflow.kernels.memory import Unreadable, is_readable, laid_out_like
 
 Plain = Callable[[Tensor, Tensor, bool], tuple[Tensor, Tensor]]
 
@@ -45,15 +46,10 @@ def is_transformed() -> bool:
     )
 
 
-def is_readable(tensor: Tensor, *, on_card: bool = False) -> bool:
-    """Whether the tensor's values are float32 numbers in ordinary memory, or in a CUDA card's."""
-    return (
-        type(tensor) in (Tensor, nn.Parameter)
-        and tensor.dtype == torch.float32
-        and (tensor.is_cuda if on_card else tensor.is_cpu)
-        and torch._C._has_storage(tensor)
-        and not tensor.is_neg()
-    )
+@cache
+def _can_compile() -> bool:
+    """Coverage runs and debuggers switch Numba's compiler off."""
+    return not importlib.import_module("numba").config.DISABLE_JIT
 
 
 def should_fuse(value: Tensor, raw: Tensor) -> bool:
@@ -65,7 +61,7 @@ def should_fuse(value: Tensor, raw: Tensor) -> bool:
         return False
     on_card = bool(setting) and value.is_cuda and value.device == raw.device
     if is_readable(value, on_card=on_card) and is_readable(raw, on_card=on_card):
-        return value.numel() > 0 and raw.numel() > 0
+        return value.numel() > 0 and raw.numel() > 0 and (on_card or _can_compile())
     if setting:
         raise ValueError(
             "the fused kernels need float32 tensors on the CPU or on one CUDA card, not "
@@ -90,45 +86,61 @@ def apply_fused(
         dense = whole.movedim(-1, 0).contiguous().movedim(0, -1)
         return apply_fused(members, plain, value, dense, inverse)
     results: tuple[Tensor, Tensor]
-    if torch.is_grad_enabled() and (value.requires_grad or raw.requires_grad):
-        results = _Fused.apply(value, raw, (members, plain, inverse, layout))
-    else:
-        results = _backend(raw.is_cuda).evaluate(members, inverse, layout, value, raw)
+    try:
+        if torch.is_grad_enabled() and (value.requires_grad or raw.requires_grad):
+            results = _Fused.apply(value, raw, (members, plain, inverse, layout))
+        else:
+            results = _backend(raw.is_cuda).evaluate(members, inverse, layout, value, raw)
+    except Unreadable:
+        return plain(value, raw, inverse)
     return results
 
 
-def plain_gradients(
-    function: Callable[..., Any], inputs: tuple[Tensor, ...], gradients: tuple[Tensor, ...]
-) -> tuple[Tensor | None, ...]:
-    """A backward pass through the plain `function`, which autograd can differentiate again."""
+def fused_or_plain_gradients(
+    fused: Callable[[Sequence[Tensor], Sequence[Tensor]], Sequence[Tensor | None]],
+    plain: Callable[..., Any],
+    inputs: Sequence[Tensor],
+    gradients: Sequence[Tensor],
+) -> Sequence[Tensor | None]:
+    """A backward pass, by `fused(inputs, gradients)` where the kernels can serve.
+
+    They cannot where autograd will differentiate the pass again, or hands over a tensor that they
+    cannot read. The pass then goes through `plain(*inputs)`.
+    """
     is_recorded = torch.is_grad_enabled()
+    if not is_recorded:
+        with suppress(Unreadable):
+            return fused(inputs, gradients)
     with torch.enable_grad(), use_kernels(False):
         # Fresh aliases give partial derivatives, even where one input was computed from another.
         aliases = [x.view_as(x) if x.requires_grad else x.detach().requires_grad_() for x in inputs]
         return torch.autograd.grad(
-            function(*aliases), aliases, gradients, create_graph=is_recorded, allow_unused=True
+            plain(*aliases), aliases, gradients, create_graph=is_recorded, allow_unused=True
         )
 
 
 class _Fused(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, value: Tensor, raw: Tensor, call: Any) -> Any:
-        members, _, inverse, layout = context.call = call
-        context.save_for_backward(value, raw)
+    def forward(node: Any, value: Tensor, raw: Tensor, call: Any) -> Any:
+        members, _, inverse, layout = node.call = call
+        node.save_for_backward(value, raw)
         return _backend(raw.is_cuda).evaluate(members, inverse, layout, value, raw)
 
     @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> Any:
-        members, plain, inverse, _ = context.call
-        value, raw = context.saved_tensors
-        # Planned again, since a hook on saved tensors may hand them back with other strides.
-        layout = plan(value.shape, raw.shape, raw.stride())
-        are_readable = all(is_readable(each, on_card=raw.is_cuda) for each in gradients)
-        if torch.is_grad_enabled() or layout is None or not are_readable:
-            found = plain_gradients(lambda *pair: plain(*pair, inverse), (value, raw), gradients)
-        else:
-            # Autograd sums each gradient over the axes that its input was broadcast along.
-            found = _backend(raw.is_cuda).differentiate(
-                members, inverse, layout, value, raw, *gradients
-            )
+    def backward(node: Any, *gradients: Tensor) -> Any:
+        members, plain, inverse, _ = node.call
+
+        def fused(inputs: Sequence[Tensor], gradients: Sequence[Tensor]) -> list[Tensor]:
+            value, raw = inputs
+            # Planned again, since a hook on saved tensors may hand them back with other strides.
+            layout = plan(value.shape, raw.shape, raw.stride())
+            if layout is None:
+                raise Unreadable
+            backend = _backend(raw.is_cuda)
+            found = backend.differentiate(members, inverse, layout, *inputs, *gradients)
+            return list(map(laid_out_like, inputs, found))
+
+        found = fused_or_plain_gradients(
+            fused, lambda *pair: plain(*pair, inverse), node.saved_tensors, gradients
+        )
         return *found, None

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from smoothflow.kernels.memory import is_readable, require
+
 # Rows shorter than this would leave most of a vector's lanes empty.
 _SHORT_ROW = 24
 
@@ -64,6 +66,7 @@ def empty(like: Tensor, layout: Layout) -> Tensor:
 
 
 def dense(tensor: Tensor, layout: Layout) -> Tensor:
+    require(is_readable(tensor, on_card=tensor.is_cuda))
     if tensor.shape == layout.shape and tensor.stride() == layout.strides:
         return tensor
     return empty(tensor, layout).copy_(tensor)

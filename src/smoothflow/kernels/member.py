@@ -24,6 +24,7 @@ class Wiring(NamedTuple):
     kept: int
     widths: tuple[int, ...]
     """The number of inputs, and then each linear map's number of outputs."""
+    dropout: float = 0.0
 
 
 class Run(NamedTuple):

@@ -24,6 +24,15 @@ from smoothflow.storage import stored
 from smoothflow.validation import require_count
 
 
+class MaskedLinear(nn.Linear):
+    """A linear map whose weights count only where its buffer `mask` is true."""
+
+    mask: Tensor
+
+    def forward(self, input: Tensor) -> Tensor:
+        return nn.functional.linear(input, self.weight * self.mask, self.bias)
+
+
 @stored("masked_mlp")
 class MaskedMLP(MLP):
     """An MLP whose outputs for a feature see only earlier features and the context.
@@ -31,8 +40,17 @@ class MaskedMLP(MLP):
     Each unit has a degree, the number of leading features that it may see (Germain et al., 2015).
     """
 
-    def __init__(self, features: int, context: int, n_params: int, hidden: Sequence[int]) -> None:
-        super().__init__(features + context, features * n_params, hidden=hidden)
+    linear = MaskedLinear
+
+    def __init__(
+        self,
+        features: int,
+        context: int,
+        n_params: int,
+        hidden: Sequence[int],
+        dropout: float = 0.0,
+    ) -> None:
+        super().__init__(features + context, features * n_params, hidden=hidden, dropout=dropout)
         self.features, self.context, self.n_params = features, context, n_params
         lowest = 0 if context or features == 1 else 1
         degrees = [
@@ -45,19 +63,29 @@ class MaskedMLP(MLP):
         zero_last_linear(self, self.outputs)
 
     def arguments(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("features", "context", "n_params", "hidden")}
+        names = ("features", "context", "n_params", "hidden", "dropout")
+        return {name: getattr(self, name) for name in names}
 
-    def weights_and_biases(self) -> list[Tensor]:
-        linears: Any = self.linears
-        return [tensor for each in linears for tensor in (each.weight * each.mask, each.bias)]
+    def weights_and_biases(self) -> list[Tensor] | None:
+        tensors, linears = super().weights_and_biases(), list[Any](self.linears)
+        if tensors is not None:
+            pairs = zip(tensors[::2], linears, strict=True)
+            tensors[::2] = [weight * linear.mask for weight, linear in pairs]
+        return tensors
 
 
 @stored("autoregressive")
 class Autoregressive(Layer):
     """Maps each feature given all earlier ones: one pass forward, one pass per feature back.
 
-    The default is one masked network. Nothing can mask an unknown module, so a `network` factory
-    `(inputs, outputs) -> Module` is called once per feature, for that feature's inputs alone.
+    Args:
+        features: the size of a row.
+        family: the scalar map, or its name.
+        context: the size of a context vector that the network sees too.
+        hidden: the widths of the built-in network's hidden layers.
+        dropout: the share of its hidden units that each row loses at random, in training mode.
+        network: a factory `(inputs, outputs) -> Module`, in place of one masked network. Nothing
+            can mask an unknown module, so it is called once per feature, for its inputs alone.
     """
 
     def __init__(
@@ -67,6 +95,7 @@ class Autoregressive(Layer):
         family: Family | str | None = None,
         context: int = 0,
         hidden: Sequence[int] = HIDDEN,
+        dropout: float = 0.0,
         network: NetworkFactory | MaskedMLP | list[nn.Module] | None = None,
     ) -> None:
         super().__init__()
@@ -76,14 +105,14 @@ class Autoregressive(Layer):
         n_params = self.family.n_params
         self.network: MaskedMLP | nn.ModuleList
         if network is None or isinstance(network, MaskedMLP):
-            self.network = network or MaskedMLP(features, context, n_params, hidden)
+            self.network = network or MaskedMLP(features, context, n_params, hidden, dropout)
         elif isinstance(network, nn.Module):
             raise ValueError("an autoregressive layer needs a network factory, not a ready module")
         elif isinstance(network, list):
             self.network = nn.ModuleList(network)
         else:
             self.network = nn.ModuleList(
-                make_network(network, index + context, n_params, hidden)
+                make_network(network, index + context, n_params, hidden, dropout)
                 for index in range(features)
             )
 

@@ -1,35 +1,70 @@
 """Many small residual networks on the same features: the table model has one for each column."""
 
+from contextlib import suppress
+from functools import partial
+
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from smoothflow.kernels import should_fuse
+from smoothflow.kernels.dropout import Dropout, draw_dropout, require_rate
+from smoothflow.kernels.memory import Unreadable
 
 
 def run_networks(
-    features: Tensor, weights: list[Tensor], reach: list[int], exposed: list[int]
+    features: Tensor,
+    weights: list[Tensor],
+    reach: list[int],
+    exposed: list[int],
+    dropout: float = 0.0,
 ) -> tuple[Tensor, Tensor]:
     """Each network's outputs, and the last hidden layers of the `exposed` ones.
 
-    `weights` lists each layer's matrices, `(network, output, input)`, and then its biases. The
-    first layer's outputs beyond the hidden width skip ahead, and add to the first outputs.
+    Args:
+        features: of shape `(feature, row)`.
+        weights: each layer's matrices, `(network, output, input)`, and then its biases. The first
+            layer's outputs beyond the hidden width skip ahead, and add to the first outputs.
+        reach: how many leading features each network reads. Its first layer's weights for the
+            others must be zero.
+        exposed: the networks whose last hidden layer is wanted too.
+        dropout: the share of each hidden layer's activations to zero; pass 0 outside training.
+
+    Returns:
+        Tensors of shape `(network, output, row)` and `(exposed, width, row)`.
     """
-    if features.is_cpu and should_fuse(features, weights[0]):
+    mask = draw_dropout(require_rate(dropout))
+    plain = partial(_plain, max(reach), exposed, mask)
+    wants_features = features.requires_grad and torch.is_grad_enabled()
+    if features.is_cpu and not wants_features and should_fuse(features, weights[0]):
         # Imported on first use, since it loads Numba.
         from smoothflow.kernels.networks.column_scripts import run_fused_networks
 
-        return run_fused_networks(features, weights, reach, exposed)
+        with suppress(Unreadable):
+            return run_fused_networks(features, weights, reach, exposed, mask, plain)
+    return plain(features, *weights)
+
+
+def _plain(
+    seen: int, exposed: list[int], dropout: Dropout | None, features: Tensor, *weights: Tensor
+) -> tuple[Tensor, Tensor]:
     first, *inner, last = zip(
         weights[::2], (bias[..., None] for bias in weights[1::2]), strict=True
     )
-    width, seen = last[0].shape[2], max(reach)
+    networks, _, width = last[0].shape
+
+    def activate(signal: Tensor, layer: int) -> Tensor:
+        if dropout is None:
+            return functional.silu(signal)
+        place = layer * networks + torch.arange(networks, device=signal.device)
+        return dropout(functional.silu(signal), width * place[:, None, None])
+
     entry = first[1] + (
         first[0][..., :seen] @ features[:seen] if seen else features.new_zeros(features.shape[1])
     )
-    hidden = functional.silu(entry[:, :width])
-    for weight, bias in inner:
-        hidden = hidden + functional.silu(torch.baddbmm(bias, weight, hidden))
+    hidden = activate(entry[:, :width], 0)
+    for layer, (weight, bias) in enumerate(inner, 1):
+        hidden = hidden + activate(torch.baddbmm(bias, weight, hidden), layer)
     output, skip = torch.baddbmm(last[1], last[0], hidden), entry[:, width:]
     padding = (0, 0, 0, output.shape[1] - skip.shape[1])
     return output + functional.pad(skip, padding), hidden[exposed]

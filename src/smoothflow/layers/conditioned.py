@@ -10,10 +10,16 @@ from torch import Tensor, nn
 
 from smoothflow.families import Family
 from smoothflow.families.base import members_of
-from smoothflow.kernels.dispatch import is_readable, should_fuse
+from smoothflow.kernels.dispatch import should_fuse
 from smoothflow.kernels.member import Wiring
 from smoothflow.kernels.networks.runs import Step, apply_run
-from smoothflow.layers.networks import MLP, join_context, raw_parameters, run_perceptron
+from smoothflow.layers.networks import (
+    MLP,
+    is_unmodified,
+    join_context,
+    raw_parameters,
+    run_perceptron,
+)
 
 # Beyond this many weights, a matrix library's cache blocking gains more than fusing does.
 _MOST_FUSED_WEIGHTS = 600_000
@@ -54,35 +60,36 @@ class Conditioned(NamedTuple):
     def step(self, value: Tensor, context: Tensor | None, inverse: bool) -> Step | None:
         """This layer as a part of a fused run on rows like `value`, if it can be one."""
         network, members = self.network, members_of(self.family)
-        if not members or not isinstance(network, MLP) or not network.is_perceptron():
+        if not members or not isinstance(network, MLP) or not _is_perceptron(network):
             return None
         rows, features = value.shape
-        if self.context and (
-            context is None or context.shape != (rows, self.context) or not is_readable(context)
-        ):
+        if self.context and (context is None or context.shape != (rows, self.context)):
             return None
-        weights = network.weights_and_biases()
         outputs = (features - self.kept) * self.family.n_params
         widths = (self.seen + self.context, *network.hidden, outputs)
-        if (
-            features < self.seen
-            or [each.shape for each in weights] != _fusable_shapes(widths)
-            or not all(is_readable(each) and each.is_contiguous() for each in weights)
-        ):
+        if not _is_worth_fusing(widths) or (weights := network.weights_and_biases()) is None:
             return None
+        if len(weights) != 2 * (len(widths) - 1):
+            return None
+        dropout = network.draw_dropout()
 
         def plain(value: Tensor, context: Tensor, *weights: Tensor) -> tuple[Tensor, Tensor]:
-            return self._plain(partial(run_perceptron, weights), value, context, inverse)
+            return self._plain(partial(run_perceptron, weights, dropout), value, context, inverse)
 
-        return Step(Wiring(members, inverse, self.seen, self.kept, widths), weights, plain)
+        rate = dropout.rate if dropout else 0.0
+        wiring = Wiring(members, inverse, self.seen, self.kept, widths, rate)
+        return Step(wiring, weights, plain, dropout)
 
 
 def are_fusable_rows(value: Tensor) -> bool:
     return value.is_cpu and should_fuse(value, value) and value.ndim == 2
 
 
+def _is_perceptron(network: MLP) -> bool:
+    """Whether the weights alone describe a call."""
+    return type(network).forward is MLP.forward and is_unmodified(network)
+
+
 @cache
-def _fusable_shapes(widths: tuple[int, ...]) -> list[tuple[int, ...]] | None:
-    if sum(before * after for before, after in pairwise(widths)) > _MOST_FUSED_WEIGHTS:
-        return None
-    return [shape for pair in pairwise(widths) for shape in (pair[::-1], pair[1:])]
+def _is_worth_fusing(widths: tuple[int, ...]) -> bool:
+    return sum(before * after for before, after in pairwise(widths)) <= _MOST_FUSED_WEIGHTS

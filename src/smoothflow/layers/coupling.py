@@ -19,7 +19,15 @@ class Coupling(Layer):
     """Keeps the first `passive` features (half by default) and maps the rest, given those.
 
     Both directions take one pass. Put a mixing layer between couplings to change the roles.
-    `network` is a factory `(inputs, outputs) -> Module` for batch-first rows, or a ready module.
+
+    Args:
+        features: the size of a row.
+        family: the scalar map, or its name.
+        context: the size of a context vector that the network sees too.
+        passive: how many leading features stay as they are.
+        hidden: the widths of the built-in network's hidden layers.
+        dropout: the share of its hidden units that each row loses at random, in training mode.
+        network: a factory `(inputs, outputs) -> Module` for batch-first rows, or a ready module.
     """
 
     def __init__(
@@ -30,6 +38,7 @@ class Coupling(Layer):
         context: int = 0,
         passive: int | None = None,
         hidden: Sequence[int] = HIDDEN,
+        dropout: float = 0.0,
         network: NetworkFactory | nn.Module | None = None,
     ) -> None:
         super().__init__()
@@ -41,7 +50,7 @@ class Coupling(Layer):
         self.active = require_count("features − passive", features - self.passive)
         self.family = resolve_family(family)
         outputs = self.active * self.family.n_params
-        self.network = make_network(network, self.passive + context, outputs, hidden)
+        self.network = make_network(network, self.passive + context, outputs, hidden, dropout)
 
     def arguments(self) -> dict[str, Any]:
         names = ("features", "family", "context", "passive", "network")

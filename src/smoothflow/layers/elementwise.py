@@ -21,7 +21,16 @@ from smoothflow.validation import require_count
 
 @stored("elementwise")
 class Elementwise(Layer):
-    """Maps each feature on its own. The parameters are learned, or come from the context."""
+    """Maps each feature on its own. The parameters are learned, or come from the context.
+
+    Args:
+        features: the size of a row.
+        family: the scalar map, or its name.
+        context: the size of a context vector that the network sees.
+        hidden: the widths of the built-in network's hidden layers.
+        dropout: the share of its hidden units that each row loses at random, in training mode.
+        network: a factory `(inputs, outputs) -> Module` for batch-first rows, or a ready module.
+    """
 
     def __init__(
         self,
@@ -30,13 +39,16 @@ class Elementwise(Layer):
         family: Family | str | None = None,
         context: int = 0,
         hidden: Sequence[int] = HIDDEN,
+        dropout: float = 0.0,
         network: NetworkFactory | nn.Module | None = None,
     ) -> None:
         super().__init__()
         self.features = require_count("features", features)
         self.context = require_count("context", context, least=0)
         self.family = resolve_family(family)
-        self.network = make_network(network, context, features * self.family.n_params, hidden)
+        self.network = make_network(
+            network, context, features * self.family.n_params, hidden, dropout
+        )
 
     def arguments(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("features", "family", "context", "network")}

@@ -1,13 +1,16 @@
 """The networks that produce a family's raw parameters."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
+from torch.nn.modules import module as torch_modules
 
+from smoothflow.kernels.dropout import Dropout, draw_dropout, require_rate
 from smoothflow.storage import stored
 from smoothflow.validation import require_count
 
@@ -21,49 +24,95 @@ class MLP(nn.Module):
 
     It computes with the batch as the last axis in memory, so each output is contiguous across the
     batch, which is how the kernels read parameters fastest.
+
+    Args:
+        inputs, outputs: the sizes of a row before and after.
+        hidden: the width of each hidden layer.
+        dropout: the share of the hidden units that each row loses at random, in training mode.
     """
 
-    def __init__(self, inputs: int, outputs: int, *, hidden: Sequence[int] = HIDDEN) -> None:
+    linear: ClassVar[type[nn.Linear]] = nn.Linear
+
+    def __init__(
+        self, inputs: int, outputs: int, *, hidden: Sequence[int] = HIDDEN, dropout: float = 0.0
+    ) -> None:
         super().__init__()
         self.inputs = require_count("inputs", inputs)
         self.outputs = require_count("outputs", outputs)
         self.hidden = tuple(require_count("each of hidden", width) for width in hidden)
+        self.dropout = require_rate(dropout)
         sizes = (self.inputs, *self.hidden, self.outputs)
-        self.linears = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(sizes))
+        self.linears = nn.ModuleList(self.linear(*pair) for pair in pairwise(sizes))
 
     def arguments(self) -> dict[str, Any]:
-        return {"inputs": self.inputs, "outputs": self.outputs, "hidden": self.hidden}
-
-    def weights_and_biases(self) -> list[Tensor]:
-        """Each linear map's weight and then its bias, first to last."""
-        linears: Any = self.linears
-        return [tensor for linear in linears for tensor in (linear.weight, linear.bias)]
+        return {name: getattr(self, name) for name in ("inputs", "outputs", "hidden", "dropout")}
 
     def forward(self, x: Tensor) -> Tensor:
-        return run_perceptron(self.weights_and_biases(), x)
+        weights, dropout = self.weights_and_biases(), self.draw_dropout()
+        if weights is not None:
+            return run_perceptron(weights, dropout, x)
+        return _through([partial(_call_on_columns, each) for each in self.linears], dropout, x)
 
-    def is_perceptron(self) -> bool:
-        """Whether the weights alone describe a call."""
-        return type(self).forward is MLP.forward and is_unmodified(self)
+    def weights_and_biases(self) -> list[Tensor] | None:
+        """Each linear map's weight and then its bias, or None if the maps must be called.
+
+        Hooks and parametrizations, such as `spectral_norm`, act only in a call.
+        """
+        tensors: list[Tensor] = []
+        # A module's own tables are read, since its attributes would take most of one row's time.
+        linears: Any = self._modules["linears"]
+        for linear in linears._modules.values():
+            own = linear._parameters
+            weight, bias = own.get("weight"), own.get("bias")
+            is_plain = type(linear) is self.linear and is_unmodified(linear)
+            if not is_plain or weight is None or bias is None:
+                return None
+            tensors += weight, bias
+        return tensors
+
+    def draw_dropout(self) -> Dropout | None:
+        """The mask of one pass, if there is to be one."""
+        return draw_dropout(self.dropout if self.training else 0.0)
 
 
 def is_unmodified(module: nn.Module) -> bool:
     """Whether a call would run only its class's own code, with no hook or replaced method."""
+    own = module.__dict__
     return not (
-        module._forward_hooks
-        or module._forward_pre_hooks
-        or module._backward_hooks
-        or module._backward_pre_hooks
-        or vars(module).keys() & ("forward", "inverse")
+        own["_forward_hooks"]
+        or own["_forward_pre_hooks"]
+        or own["_backward_hooks"]
+        or own["_backward_pre_hooks"]
+        or "forward" in own
+        or "inverse" in own
+        or torch_modules._global_forward_hooks
+        or torch_modules._global_forward_pre_hooks
+        or torch_modules._global_backward_hooks
+        or torch_modules._global_backward_pre_hooks
     )
 
 
-def run_perceptron(tensors: Sequence[Tensor], x: Tensor) -> Tensor:
+def run_perceptron(tensors: Sequence[Tensor], dropout: Dropout | None, x: Tensor) -> Tensor:
     """An `MLP` as a function of its weights and biases."""
-    columns = x.reshape(-1, x.shape[-1]).T
-    for index in range(0, len(tensors), 2):
-        columns = silu(columns) if index else columns
-        columns = torch.addmm(tensors[index + 1].unsqueeze(1), tensors[index], columns)
+    pairs = zip(tensors[::2], tensors[1::2], strict=True)
+    return _through([partial(_apply_to_columns, *pair) for pair in pairs], dropout, x)
+
+
+def _apply_to_columns(weight: Tensor, bias: Tensor, columns: Tensor) -> Tensor:
+    return torch.addmm(bias.unsqueeze(1), weight, columns)
+
+
+def _call_on_columns(module: nn.Module, columns: Tensor) -> Tensor:
+    return module(columns.T).T
+
+
+def _through(
+    maps: Sequence[Callable[[Tensor], Tensor]], dropout: Dropout | None, x: Tensor
+) -> Tensor:
+    columns, units = maps[0](x.reshape(-1, x.shape[-1]).T), 0
+    for linear in maps[1:]:
+        hidden = silu(columns) if dropout is None else dropout(silu(columns), units)
+        columns, units = linear(hidden), units + hidden.shape[0]
     return columns.T.reshape(*x.shape[:-1], columns.shape[0])
 
 
@@ -83,14 +132,24 @@ class Constant(nn.Module):
 
 
 def make_network(
-    network: NetworkFactory | nn.Module | None, inputs: int, outputs: int, hidden: Sequence[int]
+    network: NetworkFactory | nn.Module | None,
+    inputs: int,
+    outputs: int,
+    hidden: Sequence[int],
+    dropout: float = 0.0,
 ) -> nn.Module:
     """A ready module as it is, or a new network whose outputs start at zero: the identity map."""
+    if require_rate(dropout) and network is not None:
+        raise ValueError("dropout is for the built-in networks: put nn.Dropout into your own")
     if isinstance(network, nn.Module):
         return network
     if inputs == 0:
         return Constant(outputs)
-    made = MLP(inputs, outputs, hidden=hidden) if network is None else network(inputs, outputs)
+    made = (
+        MLP(inputs, outputs, hidden=hidden, dropout=dropout)
+        if network is None
+        else network(inputs, outputs)
+    )
     zero_last_linear(made, outputs)
     return made
 
@@ -123,7 +182,7 @@ def raw_parameters(
     The outputs are ordered by parameter first and element second.
     """
     if isinstance(network, Constant):
-        return network.value.view(n_params, elements).T
+        return network(inputs).view(n_params, elements).T
     outputs = network(inputs.reshape(-1, inputs.shape[-1]))
     if outputs.shape[-1] != elements * n_params:
         raise ValueError(

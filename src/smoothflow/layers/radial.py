@@ -11,7 +11,6 @@ from smoothflow.families import Affine, Chain, Family, resolve_family
 from smoothflow.families.stack import Stack
 from smoothflow.families.starts import narrow_identity
 from smoothflow.kernels import should_fuse
-from smoothflow.kernels.cpu.radial import Stage
 from smoothflow.kernels.formulas.ranges import LOG_SCALE_BOUND
 from smoothflow.layers import radial_profile
 from smoothflow.layers.base import Layer
@@ -132,20 +131,20 @@ class Radial(Layer):
 
     def _forward_fused(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """`_move` on rows, with the geometry on either side of the family in compiled loops."""
-        centre, pivot, rows = self.centre, self.pivot, len(x)
-        width = 2 * self.order + 1 if self.order else self.features * (self.harmonics > 0)
-        shapes = [(rows,), (3, rows), (width, rows)]
-        polar = Stage("polar", (pivot, LOG_SCALE_BOUND, self.order), shapes, self._plain_polar)
-        radius, nodes, bearing = polar(x, centre, self.raw_scale)
+        # Imported on first use, since it loads Numba.
+        from smoothflow.kernels.cpu.radial import polar, stretch
+
+        centre, options = self.centre, (self.pivot, LOG_SCALE_BOUND, self.order)
+        radius, nodes, bearing = polar(
+            options, self.harmonics > 0, self._plain_polar, x, centre, self.raw_scale
+        )
         if self.order:
-            raw = (self.series.view(-1, width) @ bearing).T
+            raw = (self.series.view(-1, len(bearing)) @ bearing).T
         else:
             raw = self._profile(bearing.T, None, self.series).raw
-        # The loops read these without checks, and a family's results may be of another dtype.
-        results = [each.float().expand_as(nodes) for each in self.family.forward(nodes, raw)]
-        rule = (pivot, MOST_CHANGE, WORST_ROUNDING, TRUSTED_RADIUS)
-        stretch = Stage("stretch", rule, [x.shape, (rows,)], self._plain_stretch)
-        moved, log_det = stretch(x, centre, radius, *results)
+        rule = (self.pivot, MOST_CHANGE, WORST_ROUNDING, TRUSTED_RADIUS)
+        results = (each.expand_as(nodes) for each in self.family.forward(nodes, raw))
+        moved, log_det = stretch(rule, self._plain_stretch, x, centre, radius, *results)
         return moved, log_det
 
     def _plain_polar(self, x: Tensor, centre: Tensor, raw_scale: Tensor) -> tuple[Tensor, ...]:

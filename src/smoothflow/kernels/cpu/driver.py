@@ -5,15 +5,15 @@ with nothing new to compile. Every thread runs the same loop and takes the next 
 tile's result does not depend on who computes it.
 """
 
-from functools import cache
 from typing import Any
 
 import numba
 import numpy as np
 from numba import types
 
+from smoothflow.kernels.cpu.compiler import compile_function, once
 from smoothflow.kernels.cpu.pointers import call_step, floats, integers, take_ticket
-from smoothflow.kernels.cpu.steps import TILE, compile_function
+from smoothflow.kernels.cpu.steps import TILE
 from smoothflow.kernels.formulas.lanes import FLOAT_BYTES, WIDTH
 
 # A job is an array of int64 with these fields. Strides count floats.
@@ -139,7 +139,7 @@ def _run(job: Any) -> None:
     scratch[0] = 0
 
 
-@cache
+@once
 def compile_driver() -> Any:
     """The loop as a C function of one job."""
     return compile_function(_run, types.void(types.CPointer(types.int64)), "driver")

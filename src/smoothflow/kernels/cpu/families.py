@@ -1,7 +1,6 @@
 """Hand tensors to the compiled loop."""
 
 from array import array
-from functools import cache
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -9,9 +8,11 @@ import torch
 from torch import Tensor
 
 from smoothflow.kernels.cpu import driver, threads
+from smoothflow.kernels.cpu.compiler import once
 from smoothflow.kernels.cpu.steps import TILE, compile_step
 from smoothflow.kernels.layout import Layout, dense, empty
 from smoothflow.kernels.member import Member
+from smoothflow.kernels.memory import strided_address
 
 # A member takes about 1.5 ns an element, and waking the threads about 3 µs.
 _WORK_PER_THREAD = 4096
@@ -24,7 +25,7 @@ class _Program(NamedTuple):
     """What the header points at, kept alive."""
 
 
-@cache
+@once
 def program_of(members: tuple[Member, ...], inverse: bool, gradient: bool) -> _Program:
     *firsts, parameters = accumulate((member.n_params for member in members), initial=0)
     ordered = list(zip(members, firsts, strict=True))[:: -1 if inverse else 1]
@@ -38,9 +39,9 @@ def program_of(members: tuple[Member, ...], inverse: bool, gradient: bool) -> _P
     return _Program([0, *addresses, len(members), parameters, finish], (steps, constants))
 
 
-def _launch(program: _Program, layout: Layout, tensors: list[Tensor], rest: list[int]) -> None:
-    fields = [*program.header, layout.outer, layout.inner, *layout.raw_strides]
-    fields += [tensor.data_ptr() for tensor in tensors] + rest
+def _launch(program: _Program, layout: Layout, raw: Tensor, rest: list[int]) -> None:
+    start = strided_address(raw, (*raw.shape[:-1], program.header[driver.PARAMETERS]))
+    fields = [*program.header, layout.outer, layout.inner, *layout.raw_strides, start, *rest]
     fields += [0] * (driver.FIELDS - len(fields))
     work = layout.outer * layout.inner * fields[driver.PARAMETERS] // 3
     threads.run(driver.compile_driver().address, fields, work // _WORK_PER_THREAD)
@@ -51,8 +52,9 @@ def evaluate(
 ) -> tuple[Tensor, Tensor]:
     """The mapped value and its log slope."""
     result, log_slope = empty(raw, layout), empty(raw, layout)
-    tensors = [raw, dense(value, layout), result, log_slope]
-    _launch(program_of(members, inverse, False), layout, tensors, [])
+    tensors = [dense(value, layout), result, log_slope]
+    addresses = [strided_address(each, layout.shape) for each in tensors]
+    _launch(program_of(members, inverse, False), layout, raw, addresses)
     return result, log_slope
 
 
@@ -75,8 +77,9 @@ def differentiate(
         buffer = raw.new_empty(parameters, outer, columns).transpose(0, 1)
     by_value = empty(raw, layout)
     inputs = [dense(tensor, layout) for tensor in (value, by_result, by_log_slope)]
-    rest = [*buffer.stride()[:2], layout.is_shared]
-    _launch(program_of(members, inverse, True), layout, [raw, *inputs, by_value, buffer], rest)
+    rest = [strided_address(each, layout.shape) for each in (*inputs, by_value)]
+    rest += [strided_address(buffer, buffer.shape), *buffer.stride()[:2], layout.is_shared]
+    _launch(program_of(members, inverse, True), layout, raw, rest)
 
     shape = list(layout.shape)
     if layout.is_shared:

@@ -4,58 +4,92 @@ A radial layer has so little arithmetic that PyTorch's cost per operation would 
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from smoothflow.kernels.dispatch import is_readable, plain_gradients
+from smoothflow.kernels.cpu.radial_loops import compile_loop
+from smoothflow.kernels.dispatch import fused_or_plain_gradients
+from smoothflow.kernels.memory import Unreadable, address, laid_out_like
+
+Shapes = Sequence[tuple[int, ...]]
+Plain = Callable[..., tuple[Tensor, ...]]
 
 
-class Stage(NamedTuple):
-    """A loop of `radial_loops`, its options, its outputs' shapes, and its plain PyTorch twin."""
+class _Loop(NamedTuple):
+    """A loop of `radial_loops`, its options, the shapes that it reads and fills, and its twin."""
 
     name: str
     options: tuple[float, ...]
-    shapes: Sequence[Sequence[int]]
-    plain: Callable[..., tuple[Tensor, ...]]
+    inputs: Shapes
+    outputs: Shapes
+    plain: Plain
 
     def __call__(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        outputs: tuple[Tensor, ...] = _Looped.apply(self, *inputs)
+        try:
+            outputs: tuple[Tensor, ...] = _Looped.apply(self, *inputs)
+        except Unreadable:
+            return self.plain(*inputs)
         return outputs
 
 
-@cache
-def _loops() -> Any:
-    # Imported on first use, like the families' kernels, since Numba is slow to load.
-    from smoothflow.kernels.cpu import radial_loops
+def polar(
+    options: tuple[float, float, int], has_bearing: bool, plain: Plain, *inputs: Tensor
+) -> tuple[Tensor, ...]:
+    """From rows, a centre and raw scales to each row's radius, nodes and bearing.
 
-    return radial_loops
+    `options` are the pivot, the bound on log scales, and the order of the Fourier series.
+    """
+    (rows, features), order = inputs[0].shape, options[2]
+    if order and features != 2:
+        return plain(*inputs)
+    width = 2 * order + 1 if order else features * has_bearing
+    shapes = [(rows, features), (features,), (features,)], [(rows,), (3, rows), (width, rows)]
+    return _Loop("polar", options, *shapes, plain)(*inputs)
+
+
+def stretch(rule: tuple[float, ...], plain: Plain, *inputs: Tensor) -> tuple[Tensor, ...]:
+    """From rows, a centre, radii and the family's results to the moved rows and their log dets."""
+    rows, features = inputs[0].shape
+    read = [(rows, features), (features,), (rows,), (3, rows), (3, rows)]
+    return _Loop("stretch", rule, read, [(rows, features), (rows,)], plain)(*inputs)
 
 
 def _run(
-    name: str, stage: Stage, tensors: Sequence[Tensor], shapes: Sequence[Sequence[int]]
+    name: str, options: tuple[float, ...], tensors: Sequence[Tensor], read: Shapes, filled: Shapes
 ) -> tuple[Tensor, ...]:
-    inputs = tuple(each.contiguous().numpy() for each in tensors)
+    dense = [each.contiguous() for each in tensors]
+    for each, shape in zip(dense, read, strict=True):
+        address(each, shape)
+    inputs = tuple(each.numpy() for each in dense)
     # Some vectors are sums over all rows.
-    outputs = tuple(np.zeros(each, np.float64 if len(each) == 1 else np.float32) for each in shapes)
-    getattr(_loops(), name)(stage.options, np.zeros((3, tensors[0].shape[1])), inputs, outputs)
+    outputs = tuple(np.zeros(each, np.float64 if len(each) == 1 else np.float32) for each in filled)
+    loop = compile_loop(name, len(options), tuple(map(len, read)), tuple(map(len, filled)))
+    loop(tuple(map(float, options)), np.zeros((3, read[0][1])), inputs, outputs)
     return tuple(torch.from_numpy(each).float() for each in outputs)
+
+
+def _differentiate(
+    loop: _Loop, inputs: Sequence[Tensor], gradients: Sequence[Tensor]
+) -> list[Tensor]:
+    tensors, read = (*inputs, *gradients), (*loop.inputs, *loop.outputs)
+    found = _run(f"{loop.name}_backward", loop.options, tensors, read, loop.inputs)
+    return list(map(laid_out_like, inputs, found))
 
 
 class _Looped(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, stage: Stage, *inputs: Tensor) -> Any:
-        context.stage = stage
-        context.save_for_backward(*inputs)
-        return _run(stage.name, stage, inputs, stage.shapes)
+    def forward(node: Any, loop: _Loop, *inputs: Tensor) -> Any:
+        node.loop = loop
+        node.save_for_backward(*inputs)
+        return _run(loop.name, loop.options, inputs, loop.inputs, loop.outputs)
 
     @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> Any:
-        stage, inputs = context.stage, context.saved_tensors
-        if torch.is_grad_enabled() or not all(map(is_readable, gradients)):
-            return None, *plain_gradients(stage.plain, inputs, gradients)
-        shapes = [each.shape for each in inputs]
-        return None, *_run(f"{stage.name}_backward", stage, (*inputs, *gradients), shapes)
+    def backward(node: Any, *gradients: Tensor) -> Any:
+        fused = partial(_differentiate, node.loop)
+        return None, *fused_or_plain_gradients(
+            fused, node.loop.plain, node.saved_tensors, gradients
+        )

@@ -1,18 +1,21 @@
 """The geometry before and after a radial layer's family, as compiled loops over float32 rows.
 
-`radial.py` and `radial_profile.py` state the formulas. Each loop fills zeroed outputs, since
+`layers/radial.py` and `radial_profile.py` state the formulas. Each loop fills zeroed outputs, since
 allocating them here would double the time to compile. Its backward twin takes the same inputs, the
 gradients of the outputs, and the gradients of the inputs to fill. `work` is three rows of scratch
 space, as long as a point. Scalars are float64, so no square overflows.
 """
 
 import math
-from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 import numba
 import numpy as np
+from numba import types
 from numpy.typing import NDArray
+
+from smoothflow.kernels.cpu.compiler import compile_function, once
 
 Array: TypeAlias = NDArray[np.floating[Any]]
 
@@ -21,16 +24,9 @@ _LEAST = _PRECISION**2
 _NEAR = _PRECISION ** (1 / 6)
 
 
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
-_HELPER_OPTIONS: dict[str, Any] = {**_OPTIONS, "no_cpython_wrapper": True}
+_OPTIONS: dict[str, Any] = {"no_cfunc_wrapper": True, "_nrt": False}
+_HELPER_OPTIONS: dict[str, Any] = {**_OPTIONS, "error_model": "numpy", "no_cpython_wrapper": True}
 _helper: Any = numba.njit(**_HELPER_OPTIONS)
-
-
-def _compiled(function: Callable[..., Any]) -> Any:
-    try:
-        return numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
-    except (RuntimeError, OSError):  # No folder for the cache can be written.
-        return numba.njit(nogil=True, **_OPTIONS)(function)
 
 
 @_helper
@@ -54,10 +50,9 @@ def _locate(x: Array, centre: Array, scale: Array, unit: Array) -> tuple[float, 
     return radius, is_centre
 
 
-@_compiled
 def polar(options: Any, work: Array, inputs: Any, outputs: Any) -> None:
     """Each row's radius, its three nodes, and the numbers that describe its direction."""
-    pivot, bound, order = options
+    pivot, bound, order = options[0], options[1], int(options[2])
     (x, centre, raw_scale), (radii, nodes, bearing) = inputs, outputs
     scale, unit = work[0], work[1]
     _set_scale(scale, raw_scale, bound)
@@ -76,9 +71,8 @@ def polar(options: Any, work: Array, inputs: Any, outputs: Any) -> None:
                 bearing[axis, row] = unit[axis] * math.sqrt(len(unit))
 
 
-@_compiled
 def polar_backward(options: Any, work: Array, inputs: Any, outputs: Any) -> None:
-    _, bound, order = options
+    bound, order = options[1], int(options[2])
     x, centre, raw_scale, by_radii, by_nodes, by_bearing = inputs
     by_x, by_centre, by_scale = outputs
     scale, unit, by_unit = work[0], work[1], work[2]
@@ -128,7 +122,6 @@ def _ratio(options: Any, row: int, radii: Array, values: Array, logs: Array) -> 
     return (mean, True) if is_lost or (converged and agrees) else (rise / radius, False)
 
 
-@_compiled
 def stretch(options: Any, work: Array, inputs: Any, outputs: Any) -> None:
     """The moved rows and their log dets, from the family's values and log slopes at the nodes."""
     (x, centre, radii, values, logs), (y, log_det) = inputs, outputs
@@ -140,7 +133,6 @@ def stretch(options: Any, work: Array, inputs: Any, outputs: Any) -> None:
             y[row, axis] = centre[axis] + (x[row, axis] - centre[axis]) * ratio
 
 
-@_compiled
 def stretch_backward(options: Any, work: Array, inputs: Any, outputs: Any) -> None:
     x, centre, radii, values, logs, by_y, by_log_det = inputs
     by_x, by_centre, by_radii, by_values, by_logs = outputs
@@ -161,3 +153,20 @@ def stretch_backward(options: Any, work: Array, inputs: Any, outputs: Any) -> No
             by_values[2, row] = by_log_ratio / (ratio * radii[row])
             by_values[0, row] = -by_values[2, row]
         by_logs[2, row] += by_log_det[row]
+
+
+_LOOPS = {loop.__name__: loop for loop in (polar, polar_backward, stretch, stretch_backward)}
+
+
+@once
+def compile_loop(name: str, options: int, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> Any:
+    """A loop, for this many `options` and for arrays with these numbers of axes."""
+    read = [types.Array(types.float32, axes, "C") for axes in inputs]
+    filled = [
+        types.Array(types.float64 if axes == 1 else types.float32, axes, "C") for axes in outputs
+    ]
+    numbers, work = types.UniTuple(types.float64, options), types.Array(types.float64, 2, "C")
+    signature = types.void(numbers, work, types.Tuple(read), types.Tuple(filled))
+    return compile_function(
+        _LOOPS[name], signature, name, partial(numba.njit, nogil=True, **_OPTIONS)
+    )

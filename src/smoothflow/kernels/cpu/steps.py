@@ -1,16 +1,12 @@
-"""Turn a member's formulas into machine code for one tile of elements, cached on disk."""
+"""Turn a member's formulas into machine code for one tile of elements."""
 
-import hashlib
-from collections.abc import Callable
-from functools import cache
-from pathlib import Path
 from typing import Any
 
-import numba
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from smoothflow.kernels.cpu.compiler import compile_function, once
 from smoothflow.kernels.formulas import analytic, elementary, spline
 from smoothflow.kernels.formulas.calculus import FusedMember, backward
 from smoothflow.kernels.formulas.lanes import FLOAT_BYTES, WIDTH, Lanes
@@ -30,25 +26,7 @@ KINDS: dict[str, type[FusedMember]] = {
 STEP_ARGUMENTS = types.UniTuple(types.int64, 8)
 
 
-@cache
-def _source_digest() -> str:
-    paths = sorted(Path(__file__).parents[1].rglob("*.py"))
-    sources = b"".join(path.read_bytes() for path in paths)
-    return hashlib.sha256(sources).hexdigest()[:12]
-
-
-def compile_function(function: Callable[..., None], signature: Any, name: str) -> Any:
-    """`function` as a C function, from Numba's disk cache where there is a folder for one."""
-    # Numba names a cache file after the function. A name of its own for each variant and each
-    # state of the sources keeps out stale code, and processes that compile at once apart.
-    function.__name__ = function.__qualname__ = f"{name}_{_source_digest()}"
-    try:
-        return numba.cfunc(signature, cache=True, error_model="numpy")(function)
-    except (RuntimeError, OSError):
-        return numba.cfunc(signature, error_model="numpy")(function)
-
-
-@cache
+@once
 def compile_step(kind: str, n_params: int, inverse: bool, gradient: bool) -> Any:
     """One member applied to a tile, or its backward pass. The kind "finish" takes the logarithm.
 

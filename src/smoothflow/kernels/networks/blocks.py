@@ -13,8 +13,9 @@ import torch
 from llvmlite import ir
 from numba.core import cgutils
 
+from smoothflow.kernels import dropout
 from smoothflow.kernels.formulas.elementary import logistic
-from smoothflow.kernels.formulas.lanes import FLOAT_BYTES, WIDTH, Lanes
+from smoothflow.kernels.formulas.lanes import FLOAT_BYTES, FLOATS, INTEGERS, WIDTH, Lanes
 
 LINE = WIDTH * FLOAT_BYTES
 
@@ -130,6 +131,30 @@ def activate_and_pull_back(target: Whole, source: Whole, lines: Whole, gradient:
         (gradient + at).store(((gradient + at).load_lanes() * slope).value)
 
 
+def drop(
+    target: Whole, lines: Whole, key: Whole, first_row: Whole, threshold: Whole, scale: Whole
+) -> None:
+    """`kernels.dropout.Dropout` in place. `key` includes the first unit; `scale` is float bits."""
+    builder = target.builder
+
+    def repeated(number: Whole) -> Any:
+        single = builder.trunc(number.value, ir.IntType(32))
+        first = builder.insert_element(INTEGERS(None), single, ir.IntType(32)(0))
+        return builder.shuffle_vector(first, first, INTEGERS(None))
+
+    lanes = INTEGERS([lane * dropout.ROW_STEP % 2**32 for lane in range(WIDTH)])
+    rows = builder.add(repeated(key + first_row * dropout.ROW_STEP), lanes)
+    least, factor = repeated(threshold), builder.bitcast(repeated(scale), FLOATS)
+    with lines.counted() as line:
+        bits = builder.add(rows, repeated(line * dropout.UNIT_STEP))
+        for shift, multiplier in dropout.ROUNDS:
+            bits = builder.xor(bits, builder.lshr(bits, INTEGERS([shift] * WIDTH)))
+            bits = builder.mul(bits, INTEGERS([multiplier] * WIDTH))
+        mask = builder.select(builder.icmp_unsigned(">=", bits, least), factor, FLOATS(None))
+        place = target + line * LINE
+        place.store(builder.fmul(place.load(), mask))
+
+
 def transpose(target: Whole, source: Whole) -> None:
     """Transpose `WIDTH` lines, in squares that rounds of interleaving turn over."""
     builder, half = target.builder, _SQUARE // 2
@@ -205,6 +230,7 @@ OPERATIONS: tuple[Callable[..., None], ...] = (
     multiply,
     activate,
     activate_and_pull_back,
+    drop,
     transpose,
     add_line_sums,
     copy,

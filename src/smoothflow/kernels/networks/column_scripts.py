@@ -1,17 +1,20 @@
 """The table model's residual networks, one for each column, as one call on the CPU.
 
-`tables.models.network.run_networks` is their specification. Each column is one section.
+`layers.column_networks` is their specification. Each column is one section.
 """
 
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from smoothflow.kernels.dispatch import fused_or_plain_gradients
+from smoothflow.kernels.dropout import Dropout
 from smoothflow.kernels.formulas.lanes import FLOAT_BYTES, WIDTH
+from smoothflow.kernels.memory import require
 from smoothflow.kernels.networks import blocks
 from smoothflow.kernels.networks.blocks import LINE
 from smoothflow.kernels.networks.interpreter import Argument
@@ -29,25 +32,40 @@ from smoothflow.kernels.networks.script import (
 FEATURES, OUTPUTS, HIDDEN, _ = TABLES
 
 
-class Design(NamedTuple):
+class Architecture(NamedTuple):
     """Network k reads `reach[k]` features, and the `exposed` ones also give their last layer."""
 
     reach: tuple[int, ...]
     exposed: tuple[int, ...]
     shapes: tuple[tuple[int, int], ...]
     """Each linear map's outputs and inputs. The first has more outputs, which skip to the last."""
+    dropout: float
+
+    def is_consistent(self) -> bool:
+        (entries, features), *inner, (outputs, width) = self.shapes
+        return (
+            all(0 <= each <= features for each in self.reach)
+            and len(set(self.exposed) & set(range(len(self.reach)))) == len(self.exposed)
+            and all(each == (width, width) for each in inner)
+            and 0 < width <= entries <= width + outputs
+        )
 
 
 class _ColumnScript(NetworkScript):
-    def __init__(self, design: Design, saves: bool) -> None:
-        super().__init__()
-        self.design, self.saves = design, saves
-        (self.entries, features), *_, (self.outputs, self.width) = design.shapes
-        self.skipped, self.depth = self.entries - self.width, len(design.shapes) - 1
+    def __init__(self, form: Architecture, saves: bool) -> None:
+        require(form.is_consistent())
+        self.form, self.saves = form, saves
+        (self.entries, features), *_, (self.outputs, self.width) = form.shapes
+        networks = len(form.reach)
+        super().__init__(
+            (features, networks * self.outputs, len(form.exposed) * self.width),
+            [(networks, *shape) for each in form.shapes for shape in (each, each[:1])],
+        )
+        self.skipped, self.depth = self.entries - self.width, len(form.shapes) - 1
         self.carried_lines = features + WIDTH
         self.features = Argument(CARRIED, 0, self.carried_lines * LINE)
         self.sizes = [self.entries, *[self.width] * (2 * self.depth - 1)]
-        self.saved_lines = sum(self.sizes) * len(design.reach) + WIDTH if saves else 0
+        self.saved_lines = sum(self.sizes) * len(form.reach) + WIDTH if saves else 0
         self.unsaved = self.reserve(sum(self.sizes))
         self.output, self.spare = self.reserve(self.outputs), self.reserve(self.width)
         self.move(blocks.gather, lines_from(self.features, features), FEATURES)
@@ -61,25 +79,29 @@ class _ColumnScript(NetworkScript):
         return places[: self.depth], [self.features, *places[self.depth :]]
 
     def matrix(self, index: int, column: int, start: Argument, stride: int) -> Matrix:
-        outputs, inputs = self.design.shapes[index]
+        outputs, inputs = self.form.shapes[index]
         own = start.shifted(column * outputs * stride * FLOAT_BYTES)
-        return Matrix(own, outputs, inputs if index else self.design.reach[column], stride)
+        return Matrix(own, outputs, inputs if index else self.form.reach[column], stride)
 
     def weights(self, index: int, column: int) -> Matrix:
-        stride = self.design.shapes[index][1]
+        stride = self.form.shapes[index][1]
         return self.matrix(index, column, Argument(WEIGHTS + 2 * index), stride)
+
+    def drop_layer(self, target: Argument, index: int, column: int) -> None:
+        first = (index * len(self.form.reach) + column) * self.width
+        self.drop(target, range(first, first + self.width), 0, self.form.dropout)
 
     def move_results(self, operation: Any, column: int, hidden: Argument) -> None:
         self.move(operation, lines_from(self.output, self.outputs), OUTPUTS, column * self.outputs)
-        if column in self.design.exposed:
-            first = self.design.exposed.index(column) * self.width
+        if column in self.form.exposed:
+            first = self.form.exposed.index(column) * self.width
             self.move(operation, lines_from(hidden, self.width), HIDDEN, first)
 
 
 class _Forward(_ColumnScript):
-    def __init__(self, design: Design, saves: bool) -> None:
-        super().__init__(design, saves)
-        for column in range(len(design.reach)):
+    def __init__(self, form: Architecture, saves: bool) -> None:
+        super().__init__(form, saves)
+        for column in range(len(form.reach)):
             before, read = self.signals(column)
             for index, target in enumerate([*before, self.output]):
                 matrix = self.weights(index, column)
@@ -87,6 +109,7 @@ class _Forward(_ColumnScript):
                 self.apply(target, matrix, bias, read[index])
                 if index < self.depth:
                     self.add(blocks.activate, read[index + 1], target, self.width)
+                    self.drop_layer(read[index + 1], index, column)
                 if 0 < index < self.depth:
                     self.add(blocks.add, read[index + 1], read[index], self.width)
             self.add(blocks.add, self.output, before[0].shifted(self.width * LINE), self.skipped)
@@ -95,17 +118,16 @@ class _Forward(_ColumnScript):
 
 
 class _Backward(_ColumnScript):
-    def __init__(self, design: Design) -> None:
-        super().__init__(design, saves=True)
+    def __init__(self, form: Architecture) -> None:
+        super().__init__(form, saves=True)
         self.by_hidden, self.by_layer = self.reserve(self.width), self.reserve(self.entries)
         self.nothing = self.reserve(max(self.width, self.outputs))
         self.places = []
-        for outputs, inputs in design.shapes:
-            for shape in (len(design.reach), outputs, inputs), (len(design.reach), outputs):
-                place, (strides, offset) = self.reserve_sums(*shape)
-                self.sums.append((shape, strides, offset))
-                self.places.append((place, strides[-2]))
-        for column in range(len(design.reach)):
+        for outputs, inputs in form.shapes:
+            self.places.append(self.reserve_sums(len(form.reach) * outputs, inputs))
+            self.places.append(self.reserve_sums(len(form.reach), outputs))
+        self.sums = [each.as_sum() for each in self.places]
+        for column in range(len(form.reach)):
             self.add_column(column)
             self.end_section()
 
@@ -122,10 +144,11 @@ class _Backward(_ColumnScript):
                 self.add(blocks.copy, by_output, self.by_hidden, self.width)
                 places = self.spare, before[index], self.width, by_output
                 self.add(blocks.activate_and_pull_back, *places)
-            weight, (bias, stride) = self.places[2 * index : 2 * index + 2]
-            sums = self.matrix(index, column, *weight)
+                self.drop_layer(by_output, index, column)
+            weight, bias = self.places[2 * index : 2 * index + 2]
+            sums = self.matrix(index, column, weight.start, weight.stride)
             self.add_products(sums, by_output, read[index])
-            own = bias.shifted(column * stride * FLOAT_BYTES)
+            own = bias.start.shifted(column * bias.stride * FLOAT_BYTES)
             self.add(blocks.add_line_sums, own, by_output, sums.outputs)
             if index:
                 self.pull_back(self.by_hidden, self.weights(index, column), by_output, adds=True)
@@ -138,34 +161,58 @@ def _tables(features: Tensor, results: Sequence[Tensor]) -> list[Tensor]:
     return [features.T, *(each.flatten(0, 1).T for each in results)]
 
 
+def _differentiate(
+    form: Architecture,
+    keys: Sequence[Tensor],
+    saved: Tensor,
+    inputs: Sequence[Tensor],
+    gradients: Sequence[Tensor],
+) -> list[Tensor | None]:
+    features, *weights = inputs
+    return [
+        None,
+        *launch(_backward_script(form), saved, _tables(features, gradients), weights, keys),
+    ]
+
+
 class _Networks(torch.autograd.Function):
     @staticmethod
-    def forward(node: Any, design: Design, saves: bool, features: Tensor, *weights: Tensor) -> Any:
-        script, rows = _forward_script(design, saves), features.shape[1]
+    def forward(node: Any, call: Any, saves: bool, features: Tensor, *weights: Tensor) -> Any:
+        form, keys, _ = node.call = call
+        script, rows = _forward_script(form, saves), features.shape[1]
         results = (
-            features.new_empty(len(design.reach), script.outputs, rows),
-            features.new_empty(len(design.exposed), script.width, rows),
+            features.new_empty(len(form.reach), script.outputs, rows),
+            features.new_empty(len(form.exposed), script.width, rows),
         )
         saved = room_to_save(script, features.T)
-        launch(script, saved, _tables(features, results), weights)
-        node.design = design
+        launch(script, saved, _tables(features, results), weights, keys)
         node.save_for_backward(saved, features, *weights)
         return results
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(node: Any, *gradients: Tensor) -> Any:
-        saved, features, *weights = node.saved_tensors
-        script = _backward_script(node.design)
-        return None, None, None, *launch(script, saved, _tables(features, gradients), weights)
+        form, keys, plain = node.call
+        saved, *inputs = node.saved_tensors
+        fused = partial(_differentiate, form, keys, saved)
+        return None, None, *fused_or_plain_gradients(fused, plain, inputs, gradients)
 
 
 def run_fused_networks(
-    features: Tensor, weights: Sequence[Tensor], reach: Sequence[int], exposed: Sequence[int]
+    features: Tensor,
+    weights: Sequence[Tensor],
+    reach: Sequence[int],
+    exposed: Sequence[int],
+    dropout: Dropout | None,
+    plain: Callable[..., tuple[Tensor, Tensor]],
 ) -> tuple[Tensor, Tensor]:
-    """The outputs and the exposed last layers. `features` gets no gradient."""
+    """The outputs and the exposed last layers, as from `plain(features, *weights)`.
+
+    `features` gets no gradient. Sizes that do not fit together raise `Unreadable`.
+    """
+    require(features.ndim == 2 and all(each.ndim == 3 for each in weights[::2]))
     shapes = tuple((each.shape[1], each.shape[2]) for each in weights[::2])
-    design = Design(tuple(reach), tuple(exposed), shapes)
+    form = Architecture(tuple(reach), tuple(exposed), shapes, dropout.rate if dropout else 0.0)
+    call = form, [dropout.key] if dropout else [], plain
     dense = (each.contiguous() for each in weights)
-    outputs, hidden = _Networks.apply(design, torch.is_grad_enabled(), features, *dense)
+    outputs, hidden = _Networks.apply(call, torch.is_grad_enabled(), features, *dense)
     return outputs, hidden

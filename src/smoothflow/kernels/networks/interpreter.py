@@ -7,15 +7,14 @@ thread takes an equal run of blocks and has a workspace of its own.
 import inspect
 from array import array
 from collections.abc import Callable
-from functools import cache
 from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from smoothflow.kernels.cpu.compiler import compile_function, once
 from smoothflow.kernels.cpu.pointers import integers, take_ticket
-from smoothflow.kernels.cpu.steps import compile_function
 from smoothflow.kernels.networks.blocks import LINE, OPERATIONS, Whole
 
 # A job is an array of int64: these fields, and then whatever its script refers to.
@@ -111,7 +110,7 @@ def _interpret(job: Any) -> None:
             section = at + 1
 
 
-@cache
+@once
 def compile_interpreter() -> Any:
     """The loop as a C function of one job."""
     return compile_function(_interpret, types.void(types.CPointer(types.int64)), "interpreter")

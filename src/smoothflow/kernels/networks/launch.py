@@ -7,8 +7,10 @@ from torch import Tensor
 
 from smoothflow.kernels.cpu import threads
 from smoothflow.kernels.formulas.lanes import FLOAT_BYTES, WIDTH
+from smoothflow.kernels.memory import address, strided_address
 from smoothflow.kernels.networks.interpreter import compile_interpreter
 from smoothflow.kernels.networks.script import TABLES, NetworkScript
+from smoothflow.kernels.networks.sums import add_shares
 
 
 def room_to_save(script: NetworkScript, table: Tensor) -> Tensor:
@@ -16,24 +18,30 @@ def room_to_save(script: NetworkScript, table: Tensor) -> Tensor:
 
 
 def launch(
-    script: NetworkScript, saved: Tensor, tables: Sequence[Tensor], weights: Sequence[Tensor]
+    script: NetworkScript,
+    saved: Tensor,
+    tables: Sequence[Tensor],
+    weights: Sequence[Tensor],
+    keys: Sequence[Tensor],
 ) -> list[Tensor]:
-    """Run a script on `tables`, whose first axis is the rows. Returns the weights' gradients."""
-    blocks = len(saved)
+    """Run a script, and return the weights' gradients if it sums them.
+
+    `tables` have shape `(rows, features)` and any strides. `keys` are those of the dropout masks.
+    """
+    rows = tables[0].shape[0]
+    blocks = -(-rows // WIDTH)
     shares = min(torch.get_num_threads(), blocks)
     workspace = saved.new_zeros(shares, script.workspace_bytes // FLOAT_BYTES)
     carried = saved.new_zeros(blocks, script.carried_lines, WIDTH)
-    fields = [0, 0, script.words.buffer_info()[0], blocks, shares, workspace.data_ptr()]
-    fields += [script.workspace_bytes, len(tables[0]), saved.data_ptr(), carried.data_ptr()]
-    for table in tables:
-        row_stride, feature_stride, *_ = *table.stride(), 0
-        fields += [table.data_ptr(), row_stride * FLOAT_BYTES, feature_stride * FLOAT_BYTES]
-    fields += [0, 0, 0] * (len(TABLES) - len(tables)) + [each.data_ptr() for each in weights]
+    fields = [0, 0, script.words.buffer_info()[0], blocks, shares]
+    fields += [address(workspace, workspace.shape), script.workspace_bytes, rows]
+    fields += [address(saved, (blocks, script.saved_lines, WIDTH)), address(carried, carried.shape)]
+    for table, features in zip(tables, script.table_features, strict=True):
+        start = strided_address(table, (rows, features))
+        row_stride, feature_stride = table.stride()
+        fields += [start, row_stride * FLOAT_BYTES, feature_stride * FLOAT_BYTES]
+    fields += [0, 0, 0] * (len(TABLES) - len(tables))
+    fields += [address(*pair) for pair in zip(weights, script.weight_shapes, strict=True)]
+    fields += map(int, keys)
     threads.run(compile_interpreter().address, fields, shares)
-    if not script.sums:
-        return []
-    sums, *others = workspace[:, script.first_sum // FLOAT_BYTES :]
-    for other in others:
-        sums += other
-    start = sums.storage_offset()
-    return [sums.as_strided(shape, strides, start + at) for shape, strides, at in script.sums]
+    return add_shares(workspace, script.sums, script.weight_shapes) if script.sums else []

@@ -4,18 +4,23 @@ Each layer is one section, so its weights stay in the cache while a thread takes
 it. Between sections a block's features are carried in lines that a permutation merely renames.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import accumulate, pairwise
 from typing import NamedTuple
+
+import torch
+from torch import Tensor
 
 from smoothflow.kernels.cpu import driver
 from smoothflow.kernels.cpu.families import program_of
 from smoothflow.kernels.formulas.lanes import WIDTH
 from smoothflow.kernels.member import Run, Wiring
+from smoothflow.kernels.memory import require
 from smoothflow.kernels.networks import blocks
 from smoothflow.kernels.networks.blocks import LINE
 from smoothflow.kernels.networks.interpreter import Argument
+from smoothflow.kernels.networks.launch import launch, room_to_save
 from smoothflow.kernels.networks.script import (
     CARRIED,
     SAVED,
@@ -26,6 +31,7 @@ from smoothflow.kernels.networks.script import (
     lines_from,
     padded,
 )
+from smoothflow.kernels.networks.sums import Sum
 
 # A backward pass reads the gradients of the last two, and writes those of the first two.
 VALUE, CONTEXT, RESULT, LOG_DET = TABLES
@@ -42,12 +48,30 @@ class _Layer(NamedTuple):
     values: Argument
     signals: list[Argument]
     """The network's inputs, and then each linear map's outputs."""
+    mask: int
+    """How many of the layers before it have dropout."""
+
+
+def _is_consistent(run: Run, step: Wiring | tuple[int, ...]) -> bool:
+    if not isinstance(step, Wiring):
+        return sorted(step) == list(range(run.features))
+    parameters = sum(member.n_params for member in step.members)
+    return (
+        0 <= step.kept < run.features
+        and 0 <= step.seen <= run.features
+        and step.widths[0] in (step.seen, step.seen + run.context)
+        and step.widths[-1] == (run.features - step.kept) * parameters
+        and min(step.widths) > 0
+    )
 
 
 class _RunScript(NetworkScript):
     def __init__(self, run: Run, saves: bool) -> None:
-        super().__init__()
         wirings = [step for step in run.steps if isinstance(step, Wiring)]
+        require(bool(wirings) and all(_is_consistent(run, step) for step in run.steps))
+        pairs = [pair for each in wirings for pair in pairwise(each.widths)]
+        shapes = [shape for pair in pairs for shape in (pair[::-1], pair[1:])]
+        super().__init__((run.features, run.context, run.features, 1), shapes)
         self.carried_lines = run.features + run.context + 1
         carried = lines_from(Argument(CARRIED, 0, self.carried_lines * LINE), self.carried_lines)
         features, self.context = carried[: run.features], carried[run.features : -1]
@@ -70,7 +94,11 @@ class _RunScript(NetworkScript):
             starts = accumulate(sizes[len(self.layers)], initial=0)
             values, *signals, end = (place.shifted(start * LINE) for start in starts)
             read = features[: step.seen] + self.context[: step.widths[0] - step.seen]
-            self.layers.append(_Layer(step, matrices, read, features[step.kept :], values, signals))
+            moved, mask = (
+                features[step.kept :],
+                sum(each.wiring.dropout > 0 for each in self.layers),
+            )
+            self.layers.append(_Layer(step, matrices, read, moved, values, signals, mask))
             field, place = field + 2 * len(matrices), end if saves else place
         self.leaving = features
         self.widest = padded(max(width for each in wirings for width in each.widths))
@@ -86,6 +114,11 @@ class _RunScript(NetworkScript):
     ) -> None:
         for line, source in zip(lines, lines_from(first, len(lines)), strict=True):
             self.add(operation, line, source, 1)
+
+    def drop_inputs(self, target: Argument, layer: _Layer, index: int) -> None:
+        """Dropout on the hidden units that the linear map of this `index` reads."""
+        first, last = (sum(layer.wiring.widths[1:end]) for end in (index, index + 1))
+        self.drop(target, range(first, last), layer.mask, layer.wiring.dropout)
 
     def run_family(self, layer: _Layer, by_raw: Argument | None) -> None:
         """One job of the families' own loop. With `by_raw`, `results` and `logs` are gradients."""
@@ -117,6 +150,7 @@ class _Forward(_RunScript):
             source, target = layer.signals[index : index + 2]
             if index:
                 self.add(blocks.activate, self.activations, source, matrix.inputs)
+                self.drop_inputs(self.activations, layer, index)
             bias = Argument(matrix.start.field + 1)
             self.apply(target, matrix, bias, self.activations if index else source)
         self.run_family(layer, None)
@@ -149,6 +183,8 @@ class _Backward(_RunScript):
             if index:
                 places = self.activations, source, matrix.inputs, by_input
                 self.add(blocks.activate_and_pull_back, *places)
+                self.drop_inputs(self.activations, layer, index)
+                self.drop_inputs(by_input, layer, index)
             if wants_weights:
                 self.add_sums(matrix, by_output, self.activations if index else source)
             by_output, by_input = by_input, by_output
@@ -160,12 +196,38 @@ class _Backward(_RunScript):
         is_turned = 2 * matrix.inputs <= WIDTH <= matrix.outputs
         lines, lanes = shape[::-1] if is_turned else shape
         along, across = (source, by_output) if is_turned else (by_output, source)
-        weight, (strides, offset) = self.reserve_sums(lines, lanes)
-        self.add_products(Matrix(weight, lines, lanes, strides[0]), along, across)
-        bias, layout = self.reserve_sums(matrix.outputs)
-        self.add(blocks.add_line_sums, bias, by_output, matrix.outputs)
-        strides = strides[::-1] if is_turned else strides
-        self.sums[:0] = [(shape, strides, offset), (shape[:1], *layout)]
+        weight, bias = self.reserve_sums(lines, lanes), self.reserve_sums(1, matrix.outputs)
+        self.add_products(weight, along, across)
+        self.add(blocks.add_line_sums, bias.start, by_output, matrix.outputs)
+        strides = (1, weight.stride) if is_turned else (weight.stride, 1)
+        self.sums[:0] = [Sum(weight.start.offset, *shape, *strides), bias.as_sum()]
 
 
-forward_script, backward_script = lru_cache(256)(_Forward), lru_cache(256)(_Backward)
+_forward_script, _backward_script = lru_cache(256)(_Forward), lru_cache(256)(_Backward)
+
+
+def evaluate(
+    run: Run, keys: Sequence[Tensor], saves: bool, value: Tensor, context: Tensor, *weights: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The mapped rows, their log determinants and, if it `saves`, what a backward pass needs."""
+    script, rows = _forward_script(run, saves), len(value)
+    # Features first in memory, as the next network and kernel want them.
+    result, log_det = value.new_empty_strided(value.shape, (1, rows)), value.new_empty(rows)
+    saved = room_to_save(script, value)
+    launch(script, saved, (value, context, result, log_det[:, None]), weights, keys)
+    return result, log_det, saved
+
+
+def differentiate(
+    run: Run,
+    keys: Sequence[Tensor],
+    wants_weights: bool,
+    saved: Tensor,
+    inputs: Sequence[Tensor],
+    gradients: Sequence[Tensor],
+) -> list[Tensor | None]:
+    """The gradients of the value, the context and each weight."""
+    found, weights = [torch.empty_like(each) for each in inputs[:2]], inputs[2:]
+    tables = *found, gradients[0], gradients[1][:, None]
+    sums = launch(_backward_script(run, wants_weights), saved, tables, weights, keys)
+    return [*found, *(sums or (None for _ in weights))]

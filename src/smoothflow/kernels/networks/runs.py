@@ -7,27 +7,31 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from smoothflow.kernels.dispatch import is_readable, plain_gradients
+from smoothflow.kernels.dispatch import fused_or_plain_gradients
+from smoothflow.kernels.dropout import Dropout
 from smoothflow.kernels.member import Run, Wiring
+from smoothflow.kernels.memory import Unreadable
 
 
 class Step(NamedTuple):
     """One layer of a run.
 
-    `weights` are contiguous and of the wiring's widths, each matrix followed by its bias.
-    `plain(value, context, *weights)` computes the same, and serves for higher derivatives.
+    `weights` are each linear map's matrix and then its bias. `plain(value, context, *weights)`
+    computes the same, and serves for higher derivatives and for what the kernels cannot read.
     """
 
     form: Wiring | tuple[int, ...]
     weights: Sequence[Tensor]
     plain: Callable[..., tuple[Tensor, Tensor]]
+    dropout: Dropout | None = None
 
 
 @cache
 def _backend() -> Any:
-    from smoothflow.kernels.networks import cpu_run
+    # Imported on first use, since it loads Numba.
+    from smoothflow.kernels.networks import run_scripts
 
-    return cpu_run
+    return run_scripts
 
 
 def apply_run(steps: list[Step], value: Tensor, context: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -36,13 +40,16 @@ def apply_run(steps: list[Step], value: Tensor, context: Tensor | None) -> tuple
     if context is None or all(each.widths[0] == each.seen for each in wirings):
         context = value.new_empty(len(value), 0)
     weights = [weight for step in steps for weight in step.weights]
-    if not wirings:
-        return _plainly(steps, value, context)
+    keys = [step.dropout.key for step in steps if step.dropout]
     run = Run(value.shape[1], context.shape[1], tuple(step.form for step in steps))
-    if torch.is_grad_enabled() and any(each.requires_grad for each in (value, context, *weights)):
-        result, log_det = _FusedRun.apply((run, steps), value, context, *weights)
-    else:
-        result, log_det, _ = _backend().evaluate(run, False, value, context, weights)
+    inputs = value, context, *weights
+    try:
+        if torch.is_grad_enabled() and any(each.requires_grad for each in inputs):
+            result, log_det = _FusedRun.apply((run, keys, steps), *inputs)
+        else:
+            result, log_det, _ = _backend().evaluate(run, keys, False, *inputs)
+    except Unreadable:
+        return _plainly(steps, *inputs)
     return result, log_det
 
 
@@ -58,20 +65,16 @@ def _plainly(
 
 class _FusedRun(torch.autograd.Function):
     @staticmethod
-    def forward(node: Any, call: Any, value: Tensor, context: Tensor, *weights: Tensor) -> Any:
-        node.call = call
-        result, log_det, saved = _backend().evaluate(call[0], True, value, context, weights)
-        node.save_for_backward(saved, value, context, *weights)
+    def forward(node: Any, call: Any, *inputs: Tensor) -> Any:
+        run, keys, _ = node.call = call
+        result, log_det, saved = _backend().evaluate(run, keys, True, *inputs)
+        node.save_for_backward(saved, *inputs)
         return result, log_det
 
     @staticmethod
     def backward(node: Any, *gradients: Tensor) -> Any:
-        run, steps = node.call
-        saved, value, context, *weights = node.saved_tensors
-        # A hook on saved tensors may hand them back in another form.
-        is_as_saved = all(is_readable(each) and each.is_contiguous() for each in (saved, *weights))
-        if torch.is_grad_enabled() or not is_as_saved or not all(map(is_readable, gradients)):
-            inputs = value, context, *weights
-            return None, *plain_gradients(partial(_plainly, steps), inputs, gradients)
+        run, keys, steps = node.call
+        saved, *inputs = node.saved_tensors
         wants_weights = any(node.needs_input_grad[3:])
-        return None, *_backend().differentiate(run, wants_weights, saved, weights, gradients)
+        fused = partial(_backend().differentiate, run, keys, wants_weights, saved)
+        return None, *fused_or_plain_gradients(fused, partial(_plainly, steps), inputs, gradients)

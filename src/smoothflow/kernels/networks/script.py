@@ -4,15 +4,18 @@ from array import array
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from smoothflow.kernels import dropout
 from smoothflow.kernels.formulas.lanes import FLOAT_BYTES, WIDTH
 from smoothflow.kernels.networks import blocks
 from smoothflow.kernels.networks.blocks import LINE
 from smoothflow.kernels.networks.interpreter import FIELDS, Argument, Script
+from smoothflow.kernels.networks.sums import Sum
 
 # The fields that follow the interpreter's own. Each block has lines in SAVED, which a forward pass
 # leaves for the backward one, and in CARRIED, which start at zero and last for one pass.
 ROWS, SAVED, CARRIED = range(FIELDS, FIELDS + 3)
 # A table takes three fields: its address, and its strides between rows and between features.
+# Each weight's address follows from WEIGHTS on, and then the key of each dropout mask.
 *TABLES, WEIGHTS = range(CARRIED + 1, CARRIED + 14, 3)
 
 _NOTHING = array("f", [0.0])
@@ -35,18 +38,24 @@ class Matrix(NamedTuple):
     inputs: int
     stride: int
 
+    def as_sum(self) -> Sum:
+        return Sum(self.start.offset, self.outputs, self.inputs, self.stride, 1)
+
 
 class NetworkScript(Script):
     """A transposition reads whole squares, so every buffer needs `WIDTH` lines to spare."""
 
     saved_lines = carried_lines = 0
 
-    def __init__(self) -> None:
+    def __init__(
+        self, table_features: Sequence[int], weight_shapes: Sequence[tuple[int, ...]]
+    ) -> None:
+        """A launch holds its tensors to these sizes, and the script must stay within them."""
         super().__init__()
+        self.table_features, self.weight_shapes = table_features, weight_shapes
         self.turned = self.reserve(WIDTH)
-        self.first_sum = 0
-        self.sums: list[tuple[tuple[int, ...], tuple[int, ...], int]] = []
-        """The shape, strides and offset of each weight's gradient, counted from `first_sum`."""
+        self.sums: list[Sum] = []
+        """Where each weight's gradient is summed, if the script does that."""
 
     def move(
         self, operation: Callable[..., None], lines: Sequence[Argument], table: int, first: int = 0
@@ -67,14 +76,17 @@ class NetworkScript(Script):
         product = *weights, source, matrix.outputs, _ZERO, 0, adds
         self.add(blocks.multiply, target, LINE, matrix.inputs, *product)
 
-    def reserve_sums(self, *shape: int) -> tuple[Argument, tuple[tuple[int, ...], int]]:
-        """Room for a gradient in each thread's workspace, and its strides and offset."""
-        self.first_sum = self.first_sum or self.workspace_bytes
-        strides = [1, padded(shape[-1])]
-        for side in shape[-2::-1]:
-            strides.append(side * strides[-1])
-        place = self.reserve(strides.pop() // WIDTH)
-        return place, (tuple(strides[::-1]), (place.offset - self.first_sum) // FLOAT_BYTES)
+    def drop(self, target: Argument, units: range, mask: int, rate: float) -> None:
+        """Apply the launch's dropout mask of number `mask` to the lines of these `units`."""
+        if rate:
+            key = Argument(WEIGHTS + len(self.weight_shapes) + mask, units[0] * dropout.UNIT_STEP)
+            (scale,) = array("i", array("f", [1 / (1 - rate)]).tobytes())
+            rule = Argument(per_block=WIDTH), dropout.threshold(rate), scale
+            self.add(blocks.drop, target, len(units), key, *rule)
+
+    def reserve_sums(self, rows: int, columns: int) -> Matrix:
+        """Room for a gradient in each thread's workspace."""
+        return Matrix(self.reserve(rows * padded(columns) // WIDTH), rows, columns, padded(columns))
 
     def add_products(self, sums: Matrix, by_output: Argument, source: Argument) -> None:
         """Add the products of each line of `by_output` with each line of `source`."""

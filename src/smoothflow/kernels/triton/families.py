@@ -15,6 +15,7 @@ from smoothflow.kernels.formulas import elementary
 from smoothflow.kernels.formulas.calculus import backward
 from smoothflow.kernels.layout import Layout, dense, empty
 from smoothflow.kernels.member import Member
+from smoothflow.kernels.memory import strided_address
 from smoothflow.kernels.triton.symbols import Symbol
 
 BLOCK = 256
@@ -83,8 +84,15 @@ def kernel_of(members: tuple[Member, ...], inverse: bool, gradient: bool) -> Any
     return triton.jit(scope["family"])
 
 
-def _launch(kernel: Any, layout: Layout, *tensors: Tensor) -> None:
+def _launch(
+    members: tuple[Member, ...], inverse: bool, gradient: bool, layout: Layout, *tensors: Tensor
+) -> None:
     count, raw = layout.outer * layout.inner, tensors[0]
+    parameters = sum(member.n_params for member in members)
+    shapes = (*raw.shape[:-1], parameters), *[layout.shape] * 3
+    for tensor, shape in zip(tensors, shapes, strict=False):
+        strided_address(tensor, shape, on_card=raw.is_cuda)
+    kernel = kernel_of(members, inverse, gradient)
     with torch.cuda.device(raw.device) if raw.is_cuda else nullcontext():
         kernel[(-(-count // BLOCK),)](*tensors, count, layout.inner, *layout.raw_strides, BLOCK)
 
@@ -94,9 +102,7 @@ def evaluate(
 ) -> tuple[Tensor, Tensor]:
     """The mapped value and its log slope."""
     results = empty(raw, layout), empty(raw, layout)
-    _launch(
-        kernel_of(members, inverse, False), layout, raw, dense(value, layout), *results, raw, raw
-    )
+    _launch(members, inverse, False, layout, raw, dense(value, layout), *results, raw, raw)
     return results
 
 
@@ -112,5 +118,5 @@ def differentiate(
     strides = (*layout.strides, layout.outer * layout.inner)
     found = empty(raw, layout), raw.new_empty_strided((*layout.shape, raw.shape[-1]), strides)
     inputs = (dense(tensor, layout) for tensor in (value, *gradients))
-    _launch(kernel_of(members, inverse, True), layout, raw, *inputs, *found)
+    _launch(members, inverse, True, layout, raw, *inputs, *found)
     return found

@@ -1,0 +1,69 @@
+"""Add up the threads' padded sums into contiguous gradients."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from numba import types
+from torch import Tensor
+
+from smoothflow.kernels.cpu import threads
+from smoothflow.kernels.cpu.compiler import compile_function, once
+from smoothflow.kernels.cpu.pointers import floats, take_ticket
+from smoothflow.kernels.formulas.lanes import FLOAT_BYTES
+from smoothflow.kernels.memory import address
+
+# A job is an array of int64: these fields, and then for each gradient its `Sum` and its address.
+TICKET, GRADIENTS, SHARES, WORKSPACE, WORKSPACE_BYTES, FIELDS = range(6)
+
+
+class Sum(NamedTuple):
+    """Where a thread's workspace holds one gradient, as a matrix. Strides count floats."""
+
+    offset: int
+    rows: int
+    columns: int
+    row_stride: int
+    column_stride: int
+
+
+def _add_shares(job: Any) -> None:
+    while True:
+        ticket = take_ticket(job)
+        if ticket >= job[GRADIENTS]:
+            break
+        at = FIELDS + 6 * ticket
+        rows, columns, row_stride, step = job[at + 1], job[at + 2], job[at + 3], job[at + 4]
+        for row in range(rows):
+            target = floats(job[at + 5] + row * columns * FLOAT_BYTES)
+            first = job[WORKSPACE] + job[at] + row * row_stride * FLOAT_BYTES
+            for column in range(columns):
+                target[column] = 0
+            for share in range(job[SHARES]):
+                source = floats(first + share * job[WORKSPACE_BYTES])
+                # The common stride is spelled out so that its loop vectorises.
+                if step == 1:
+                    for column in range(columns):
+                        target[column] += source[column]
+                else:
+                    for column in range(columns):
+                        target[column] += source[column * step]
+
+
+@once
+def _compile() -> Any:
+    return compile_function(_add_shares, types.void(types.CPointer(types.int64)), "add_shares")
+
+
+def add_shares(
+    workspace: Tensor, sums: Sequence[Sum], shapes: Sequence[tuple[int, ...]]
+) -> list[Tensor]:
+    """The gradients of weights of these `shapes`, from a workspace with a row for each thread."""
+    shares, length = workspace.shape
+    fields = [0, len(sums), shares, address(workspace, workspace.shape), length * FLOAT_BYTES]
+    gradients = [workspace.new_empty(shape) for shape in shapes]
+    for each, gradient, shape in zip(sums, gradients, shapes, strict=True):
+        assert each.rows * each.columns == math.prod(shape)
+        fields += [*each, address(gradient, shape)]
+    threads.run(_compile().address, fields, shares)
+    return gradients
