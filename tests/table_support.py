@@ -34,3 +34,27 @@ def weather(rows=600):
             "year": 2013,
         }
     )
+
+
+def houses(seed, rows=2000):
+    """A table with an order, an implication, a sum, round prices and office hours."""
+    random = np.random.default_rng(seed)
+    built, garage = random.integers(1900, 2000, rows), random.choice(["none", "one", "two"], rows)
+    ground, upper = random.integers(40, 160, (2, rows))
+    price = 1500 * (ground + upper) * random.lognormal(0, 0.15, rows)
+    days = pd.bdate_range("2020-01-01", periods=500)[random.integers(500, size=rows)]
+    return pd.DataFrame(
+        {
+            "built": built,
+            "remodelled": built + random.integers(0, 25, rows),
+            "garage": garage,
+            "garage_area": np.where(garage == "none", 0, random.integers(10, 60, rows)),
+            "ground": ground,
+            "upper": upper,
+            "area": ground + upper,
+            "price": np.where(
+                random.random(rows) < 0.7, 5000 * np.round(price / 5000), price.round()
+            ),
+            "sold": days + pd.to_timedelta(random.integers(9 * 3600, 17 * 3600, rows), "s"),
+        }
+    )

@@ -73,7 +73,7 @@ def test_copying_tells_new_rows_from_copies_and_near_copies():
     training, held_out = mixed(0), mixed(1, 300)
     honest = check_copying(training, held_out, mixed(2, 300))
     assert abs(honest.closer - 0.5) < 3 * honest.standard_error
-    assert honest.sample_copies == 0
+    assert honest.sample_copies == 0 and abs(honest.copied) < 3 * honest.copied_error
     assert check_copying(training, held_out, training.iloc[:300]).sample_copies == 1
     blurred = training.assign(x=training["x"] + 0.01 * mixed(3)["x"])
     assert check_copying(training, held_out, blurred).closer > 0.95
@@ -82,9 +82,21 @@ def test_copying_tells_new_rows_from_copies_and_near_copies():
 def test_distance_by_hand():
     training = pd.DataFrame({"word": ["a", "b"], "number": [1.0, 2.0]})
     other = pd.DataFrame({"word": ["a", "c"], "number": [3.0, 4.0]})
-    # Over the six rows, the numbers 1 to 4 have ranks 1, 2, 3.5 and 5.5.
+    # The real numbers span 3.
     distances = check_copying(training, other, other).sample_distances
-    assert distances == pytest.approx([2.5 / 6 / 2, (1 + 3.5 / 6) / 2])
+    assert distances == pytest.approx([2 / 3 / 2, (1 + 2 / 3) / 2])
+
+
+def test_the_share_of_copies_and_its_error():
+    def copied(seed, copies):
+        rows = pd.DataFrame(np.random.default_rng(seed).normal(size=(900, 3)))
+        samples = pd.concat([rows[:copies] + 1e-3, rows[500 + copies :]])
+        check = check_copying(rows[:400], rows[400:500], samples)
+        return check.copied, check.copied_error
+
+    shares, errors = np.array([copied(seed, 0) for seed in range(60)]).T
+    assert abs(shares.mean()) < 0.05 and errors.mean() == pytest.approx(shares.std(), rel=0.3)
+    assert np.mean([copied(seed, 100)[0] for seed in range(30)]) == pytest.approx(0.25, abs=0.05)
 
 
 def test_pairs_rank_the_dependent_pair_first():

@@ -74,5 +74,5 @@ def test_a_classifier_fails_a_model_only_beyond_chance(auc, error, level):
     [(0.5, 0.6, 0.6, "good"), (0.8, 0, 0, "warning"), (0.5, 0.6, 0, "bad")],
 )
 def test_copies_count_only_beyond_those_of_held_out_rows(closer, copies, by_chance, level):
-    check = CopyingCheck(np.zeros(500), np.zeros(500), closer, 0.02, copies, by_chance)
+    check = CopyingCheck(np.zeros(500), np.zeros(500), closer, 0.02, copies, by_chance, 0, 0)
     assert judge.judge_copying(check).level == level

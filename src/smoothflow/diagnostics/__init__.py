@@ -7,10 +7,12 @@ from smoothflow.lazy import lazy_names
 if TYPE_CHECKING:
     from smoothflow.diagnostics.copying import check_copying as check_copying
     from smoothflow.diagnostics.two_sample import classifier_test as classifier_test
+    from smoothflow.diagnostics.validity import check_validity as check_validity
 
 
 _HOMES = {
     "check_copying": "copying",
+    "check_validity": "validity",
     "classifier_test": "two_sample",
 }
 

@@ -6,6 +6,20 @@ import numpy as np
 import pandas as pd
 
 
+def is_numeric(column: pd.Series) -> bool:
+    """Whether the column holds numbers, times or durations."""
+    return column.dtype.kind in "iufMm"
+
+
+def as_floats(column: pd.Series) -> np.ndarray:
+    """A numeric column with NaN for gaps, and with times and durations in seconds."""
+    if column.dtype.kind == "M":
+        column = column - pd.Timestamp(0, tz=column.dt.tz)
+    if column.dtype.kind == "m":
+        column = column.dt.total_seconds()
+    return np.asarray(column.to_numpy(np.float64, na_value=np.nan))
+
+
 def as_numbers(
     frames: Sequence[pd.DataFrame], *, categorical: Collection[str] = ()
 ) -> tuple[list[np.ndarray], np.ndarray]:
@@ -16,13 +30,11 @@ def as_numbers(
     joined = pd.concat([frame[frames[0].columns] for frame in frames], ignore_index=True)
     columns, is_category = [], []
     for name, column in joined.items():
-        if column.dtype.kind == "M":
-            column = (column - column.min()).dt.total_seconds()
-        is_category.append(name in categorical or column.dtype.kind not in "iuf")
+        is_category.append(name in categorical or not is_numeric(column))
         if is_category[-1]:
             column = column.astype(object)
             column = column.map({v: code for code, v in enumerate(column.value_counts().index)})
-        columns.append(column.to_numpy(np.float64, na_value=np.nan))
+        columns.append(as_floats(column))
     ends = np.cumsum([len(frame) for frame in frames])[:-1]
     return np.split(np.column_stack(columns), ends), np.array(is_category)
 
