@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from smoothflow import adapters as adapters
     from smoothflow import diagnostics as diagnostics
     from smoothflow import images as images
+    from smoothflow import jobs as jobs
     from smoothflow import lattice as lattice
     from smoothflow import layers as layers
     from smoothflow import report as report
@@ -45,6 +46,7 @@ if TYPE_CHECKING:
     from smoothflow.storage import save as save
     from smoothflow.tables import FlowDensity as FlowDensity
     from smoothflow.tables import FlowRegressor as FlowRegressor
+    from smoothflow.tables.files.writing import write_table as write_table
     from smoothflow.training import fit as fit
     from smoothflow.training import fit_energy as fit_energy
     from smoothflow.training.blockwise import fit_blockwise as fit_blockwise
@@ -77,6 +79,7 @@ _HOMES = {
     "FlowDensity": "tables",
     "FlowRegressor": "tables",
     "TableNotice": "messages",
+    "write_table": "tables.files.writing",
     "check": "diagnostics.contract",
     "layer_profile": "diagnostics.profile",
     "whitening_flow": "flows.whitening",
@@ -86,6 +89,7 @@ _HOMES = {
     "adapters": "adapters",
     "diagnostics": "diagnostics",
     "images": "images",
+    "jobs": "jobs",
     "lattice": "lattice",
     "layers": "layers",
     "report": "report",

@@ -6,6 +6,8 @@
 A message that names no option and no file needs no record: a plain string serves both readers.
 """
 
+import logging
+import re
 import shlex
 import sys
 import warnings
@@ -17,6 +19,7 @@ from typing import Any, Self
 # Every other keyword has the flag of its own name, with hyphens.
 _FLAGS = {
     "bounds": "bound",
+    "label": "class",
     "levels": "quantiles",
     "n": "rows",
     "random_state": "seed",
@@ -25,6 +28,8 @@ _FLAGS = {
     "symmetries": "symmetry",
     "types": "type",
 }
+# The last two ranges reverse the direction of the text that follows.
+_CONTROL_CODES = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 @dataclass(frozen=True)
@@ -33,15 +38,20 @@ class Option:
 
     Args:
         name: the keyword, as Python spells it.
-        value: as Python takes it. A list or a mapping becomes a repeated flag.
+        value: as Python takes it. A list or a mapping becomes a repeated flag, and an inner
+            list gets commas.
         of: the function that takes the keyword, if that is not the one which the user called.
+        bare: without an equals sign in Python, as the subject of a sentence.
     """
 
     name: str
     value: Any = None
     of: str | None = None
+    bare: bool = False
 
     def __str__(self) -> str:
+        if self.bare:
+            return self.name
         keyword = f"{self.name}={'' if self.value is None else repr(self.value)}"
         return keyword if self.of is None else f"{self.of}({keyword})"
 
@@ -52,8 +62,10 @@ class Option:
             return f"--{'no-' * (value is False)}{flag}"
         if isinstance(value, Mapping):
             value = [f"{key}={item}" for key, item in value.items()]
-        words = map(str, value if isinstance(value, list | tuple) else [value])
-        return " ".join(f"--{flag} {shlex.quote(word)}" for word in words)
+        items = value if isinstance(value, list | tuple) else [value]
+        words = (",".join(map(str, x)) if isinstance(x, list | tuple) else str(x) for x in items)
+        # After a space, a value that starts with a hyphen would look like a flag.
+        return " ".join(f"--{flag}{'=' if w[:1] == '-' else ' '}{shlex.quote(w)}" for w in words)
 
 
 class Message(str):
@@ -114,6 +126,16 @@ def notify(*parts: str | Option, kind: type[Warning] = TableNotice, **place: Any
     while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
     warnings.warn(kind(Message(*parts, **place)), stacklevel=level)
+
+
+def announce(*parts: str | Option) -> None:
+    """Say which step a long job has reached: to the log in Python, and in a command as `notify`."""
+    logging.getLogger("smoothflow").info(Message(*parts))
+
+
+def printable(text: str) -> str:
+    """The text with the codes that a terminal would obey written out, as in \\x1b."""
+    return _CONTROL_CODES.sub(lambda code: ascii(code[0])[1:-1], text)
 
 
 def shortened(text: str, limit: int = 60) -> str:

@@ -85,9 +85,9 @@ def test_sample_completes_each_given_row(smoothflow, penguin_model, tmp_path):
     (tmp_path / "g.csv").write_text("tag,species\n001,Adelie\n=2,Gentoo\n")
     outcome = smoothflow("sample", penguin_model, "--given", tmp_path / "g.csv", "-n", 3)
     drawn = text_of(io.StringIO(outcome.out))
-    assert drawn["tag"].tolist() == ["001"] * 3 + ["=2"] * 3
+    assert drawn["tag"].tolist() == ["001"] * 3 + ["'=2"] * 3
     assert drawn["species"].tolist() == ["Adelie"] * 3 + ["Gentoo"] * 3
-    assert drawn.shape == (6, 9) and "'tag' has text that starts with =" in outcome.err
+    assert drawn.shape == (6, 9)
 
 
 def test_predict_gives_quantiles_or_class_probabilities(smoothflow, penguins, tmp_path):
@@ -123,20 +123,3 @@ def test_demo_ends_with_the_page(smoothflow, tmp_path):
     for heading in ("Columns", "Pairs of columns", "Calibration", "Least likely rows", "Training"):
         assert f"<h2>{heading}</h2>" in page
     assert outcome.err.splitlines()[-1].endswith("penguins.html")
-
-
-def test_ctrl_c_saves_the_best_model_so_far(smoothflow, penguins, tmp_path, monkeypatch):
-    from smoothflow.training.loop import _Run
-
-    step = _Run._step
-
-    def interrupted(run):
-        if run.tally.steps == 20:
-            raise KeyboardInterrupt
-        step(run)
-
-    monkeypatch.setattr(_Run, "_step", interrupted)
-    outcome = smoothflow("fit", penguins, "-o", tmp_path / "m.safetensors", "--seed", 0)
-    assert outcome.status == 0 and "interrupted" in outcome.err.lower()
-    losses = sf.load(tmp_path / "m.safetensors").history_["validation_loss"]
-    assert losses.min() < losses.iloc[0]

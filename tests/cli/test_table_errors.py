@@ -74,7 +74,7 @@ def test_other_commands_name_the_cause(smoothflow, folder, penguins, penguin_mod
     assert words in smoothflow(*arguments, "-o", "old.csv").error
 
 
-def test_no_command_overwrites_its_input(smoothflow, folder, penguin_model):
+def test_no_command_overwrites_its_input(smoothflow, folder, penguins, penguin_model):
     assert "also uses it" in smoothflow("score", penguin_model, "old.csv", "-o", "old.csv").error
-    assert "model.safetensors" in smoothflow("fit", "t.csv", "-o", "old.csv").error
-    assert ".html" in smoothflow("report", penguin_model, "t.csv", "-o", "old.csv").error
+    assert "model.safetensors" in smoothflow("fit", penguins, "-o", "old.csv").error
+    assert ".html" in smoothflow("report", penguin_model, penguins, "-o", "old.csv").error

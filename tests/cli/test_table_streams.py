@@ -5,14 +5,15 @@ import pandas as pd
 import pytest
 
 import smoothflow as sf
-from smoothflow.cli.table_answers import rows_to_check
+from smoothflow.jobs.source import table_reader
+from smoothflow.jobs.table_report import rows_to_check
 
 
 @pytest.fixture
 def in_small_batches(monkeypatch):
     def lower():
-        monkeypatch.setattr("smoothflow.cli.tables.BATCH_CELLS", 900)
-        monkeypatch.setattr("smoothflow.cli.tables.CELLS_IN_MEMORY", 1200)
+        monkeypatch.setattr("smoothflow.jobs.source.BATCH_CELLS", 900)
+        monkeypatch.setattr("smoothflow.jobs.source.CELLS_IN_MEMORY", 1200)
         for module in ("reading", "records"):
             monkeypatch.setattr(f"smoothflow.tables.{module}._CELLS_PER_CHUNK", 300)
 
@@ -58,7 +59,7 @@ def test_a_long_sorted_table_is_fitted_as_a_whole(smoothflow, sorted_table, in_s
     assert (drawn.mean(), drawn.std()) == pytest.approx((0, 1), abs=0.15)
     assert set(model.types_.at["word", "categories"]) == {"usual", "rare"}
 
-    checked, count = rows_to_check(model, sorted_table, {}, seed=0)
+    checked, count = rows_to_check(model, table_reader(sorted_table, {}, model=model), seed=0)
     assert count == 3000 and len(checked.values) == 150 + model.held_out_["rows"]
 
 

@@ -61,10 +61,10 @@ def test_it_writes_a_model_samples_and_a_report(run, tmp_path):
 
 def test_a_collapsed_model_gets_a_bad_verdict(run):
     sf.save(gaussian_flow([5.0]), "one.safetensors")
-    _, out, errors = run(
+    status, out, errors = run(
         "model.py:wells --features 1 --model one.safetensors --symmetry negate -n 600"
     )
-    assert "Do not use" in out and "symmetry 1" in out and "--start=-" in errors
+    assert status == 3 and "Do not use" in out and "symmetry 1" in out and "--start=-" in errors
 
 
 @pytest.mark.parametrize(
@@ -83,6 +83,8 @@ def test_a_collapsed_model_gets_a_bad_verdict(run):
         ("model.py:energy --features 2 --start 1", "takes 2 numbers"),
         ("model.py:energy --features 2 --device abacus", "device 'abacus' cannot be used"),
         ("model.py:energy --features 2 -o model.py", "is a file"),
+        ("model.py:energy --features 1000000000", "--features can be at most 10,000"),
+        ("model.py:energy --features 2 --bound x=0:1", "no parameter 'x'"),
         ("model.py:energy --features 2 -n 1000000000", "at most"),
     ],
 )

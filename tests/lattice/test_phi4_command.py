@@ -33,9 +33,9 @@ def test_a_killed_run_resumes_to_the_same_flow_and_writes_its_results(
         step(self)
 
     command = [*PROBLEM, "--max-steps", 12, "-o", tmp_path]
-    with monkeypatch.context() as patch, pytest.raises(KilledError):
+    with monkeypatch.context() as patch:
         patch.setattr(loop._Run, "_step", step_until_killed)
-        run(*command)
+        assert run(*command) == 1
     assert run(*command) == 0
     printed = capsys.readouterr()
     assert "Resuming" in printed.err
@@ -62,7 +62,7 @@ def test_a_saved_flow_that_has_collapsed_is_reported(tmp_path, capsys):
         coupling.head.bias.data = torch.tensor([-2.9, 0.5])
     sf.save(flow, tmp_path / "flow")
     options = ["--size", 4, "--m2", -4, "--lam", 2, "-n", 1000, "--seed", 0, "-o", tmp_path]
-    assert run(*options, "--model", tmp_path / "flow") == 0
+    assert run(*options, "--model", tmp_path / "flow") == 3
     printed = capsys.readouterr().out
     assert "Mode collapse" in printed
     assert "differ by over 4 standard errors on magnetisation" in printed
@@ -76,12 +76,13 @@ def test_a_saved_flow_that_has_collapsed_is_reported(tmp_path, capsys):
         (["--size", "1000"], "at most 65,536 sites"),
         (["--dimensions", "3"], "has 2 sides"),
         (["--size", "64", "-n", "1000000"], "--draws can be at most 65,536"),
+        (["--batch-size", "1000000000"], "--batch-size can be at most"),
         (["--lam", "0"], "cannot be normalised"),
         (["--family", "cubic"], "unknown family"),
         (["--zero-mode"], "coupling design"),
         (["--device", "nothing"], "device 'nothing' cannot be used"),
-        (["--model", "absent"], "no model file"),
-        (["--model", "absent", "--max-steps", "3"], "leave out the options of training"),
+        (["--model", "absent"], "no such model file"),
+        (["--model", __file__, "--max-steps", "3"], "leave out the options of training"),
     ],
 )
 def test_mistakes_get_one_line_and_leave_nothing(options, message, tmp_path, capsys):

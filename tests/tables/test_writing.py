@@ -6,7 +6,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from smoothflow.tables.files.writing import beside, write_table
+from smoothflow.tables.files.carrying import beside
+from smoothflow.tables.files.writing import output_format, write_table
 from smoothflow.tables.reading import read_table
 
 AWKWARD = (
@@ -19,7 +20,8 @@ SCORES = pd.DataFrame({"score": [0.1, 0.25, np.nan]})
 
 
 def write_beside(table, added, path, **options):
-    write_table(beside(table, added, path, **options), path, decimal=table.spelling.decimal)
+    rows = beside(table, added, typed=output_format(path) == "parquet", **options)
+    write_table(rows, path, decimal=table.spelling.decimal, raw_text=True)
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""The command line: argument parsing and printing, nothing else."""
+"""The command line: each command parses its options, calls one of `jobs`, and prints."""
 
 import importlib
 import pkgutil
@@ -9,7 +9,7 @@ import typer
 
 from smoothflow import __version__
 from smoothflow.cli import commands
-from smoothflow.messages import for_command
+from smoothflow.cli.running import Debug, as_command
 
 
 def _print_version(asked: bool) -> None:
@@ -22,6 +22,7 @@ def _overview(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
+    debug: Debug = False,
 ) -> None:
     """Smooth normalizing flows, from a table or an energy to a checked answer."""
 
@@ -32,14 +33,10 @@ def build_app() -> typer.Typer:
     app.callback()(_overview)
     for module in pkgutil.iter_modules(commands.__path__):
         home = importlib.import_module(f"{commands.__name__}.{module.name}")
-        app.command()(getattr(home, module.name))
+        app.command()(as_command(getattr(home, module.name)))
     return app
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Run one command. It always ends in SystemExit; a user's mistake is one line and status 1."""
-    try:
-        build_app()(args=arguments, prog_name="smoothflow")
-    except (ValueError, OSError, ImportError) as error:
-        typer.echo(f"error: {' '.join(for_command(error).splitlines())}", err=True)
-        raise SystemExit(1) from None
+    """Run one command. It ends in SystemExit, with one of the statuses of `running`."""
+    build_app()(args=arguments, prog_name="smoothflow")

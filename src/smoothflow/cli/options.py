@@ -1,113 +1,80 @@
 """Arguments and options that several commands share."""
 
-import functools
-import inspect
-from collections.abc import Callable
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypedDict
 
-from typer import Argument, Option
+import typer
 
-ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model file written by fit.")]
-TablePath = Annotated[
-    Path,
-    Argument(
-        metavar="TABLE",
-        help="CSV or TSV (also gzipped), Parquet, .xlsx or .npy; - reads standard input.",
-    ),
-]
-DataPath = Annotated[
-    Path,
-    Argument(
-        metavar="DATA",
-        help="A table: CSV or TSV (also gzipped), Parquet, .xlsx or .npy; - reads standard input. "
-        "Or images: an .npz file or a folder of pictures.",
-    ),
-]
-TableOutput = Annotated[
-    Path | None,
-    Option(
-        "--output",
-        "-o",
-        metavar="FILE",
-        help="A .csv, .tsv (also .gz) or .parquet file. Default: CSV on standard output.",
-    ),
-]
-Columns = Annotated[
-    list[str] | None, Option(metavar="A,B", help="The columns to use. Default: all of them.")
-]
-Seed = Annotated[
-    int | None, Option(min=0, max=2**32 - 1, metavar="N", help="Makes the result repeatable.")
-]
-Device = Annotated[
-    str | None, Option(metavar="NAME", help="Where to compute: cpu (default), cuda or cuda:N.")
-]
-MaxSeconds = Annotated[
-    float | None, Option(metavar="S", help="Train for at most this many seconds.")
-]
-MaxSteps = Annotated[
-    int | None, Option(min=1, metavar="N", help="Train for at most this many steps.")
-]
+from smoothflow.messages import Option
+
+
+def option(help: str, metavar: str | None = None, *flags: str, **settings: Any) -> Any:
+    """An option whose help gives its default, since the library's function holds that."""
+    return typer.Option(*flags, help=help, metavar=metavar, show_default=False, **settings)
+
+
+def output_option(help: str, metavar: str = "FILE") -> Any:
+    return option(help, metavar, "--output", "-o")
+
+
+def refuse_options(subject: str, given: Mapping[str, Any]) -> None:
+    """Refuse the options that were given, since they would be ignored."""
+    for name in given:
+        raise ValueError(f"{Option(name).for_command()} does not apply to {subject}")
 
 
 def holds_images(path: Path) -> bool:
     return path.is_dir() or path.suffix.lower() == ".npz"
 
 
-def _reading(*flags: str, **settings: Any) -> Any:
-    return Option(*flags, rich_help_panel="Reading the table", show_default=False, **settings)
+_TABLE = "CSV or TSV (also gzipped), Parquet, .xlsx or .npy; - reads standard input."
+_DATA = f"A table: {_TABLE} Or images: an .npz file or a folder of pictures."
+_OUTPUT = "A .csv, .tsv (also .gz) or .parquet file. Default: CSV on standard output."
+_FAMILIES = (
+    "cubic-conjugation (default), cubic-rational, sinh-conjugation, spline, spline+ or affine."
+)
+
+ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file written by fit.")]
+TablePath = Annotated[Path, typer.Argument(metavar="TABLE", help=_TABLE)]
+DataPath = Annotated[Path, typer.Argument(metavar="DATA", help=_DATA)]
+TableOutput = Annotated[Path | None, output_option(_OUTPUT)]
+Columns = Annotated[list[str] | None, option("The columns to use. Default: all of them.", "A,B")]
+Seed = Annotated[int | None, option("Makes the result repeatable.", "N", min=0, max=2**32 - 1)]
+Device = Annotated[str | None, option("Where to compute: cpu (default), cuda or cuda:N.", "NAME")]
+RawText = Annotated[bool, option("Leave text such as =A1 unescaped in CSV.", None, "--raw-text")]
+
+training = partial(option, rich_help_panel="The model and its training")
+Family = Annotated[str | None, training(_FAMILIES, "NAME")]
+Checkpoint = Annotated[Path | None, training("Save progress here, and resume from it.", "FILE")]
+SavedFlow = Annotated[Path | None, training("Sample from this saved flow; do not train.", "FILE")]
 
 
-Separator = Annotated[
-    str | None,
-    _reading("--sep", metavar="CHAR", help="A character, tab or space. Default: as in the file."),
-]
-Decimal = Annotated[str, _reading(metavar="CHAR", help="The decimal mark: . (default) or ,")]
-Thousands = Annotated[str | None, _reading(metavar="CHAR", help="The mark between thousands.")]
-Encoding = Annotated[
-    str, _reading(metavar="NAME", help="utf-8 (default), cp1252, utf-16 and so on.")
-]
-Skip = Annotated[int, _reading(min=0, metavar="N", help="Skip this many lines above the header.")]
-Header = Annotated[
-    bool | None, _reading("--header/--no-header", help="Whether the first row names the columns.")
-]
-Sheet = Annotated[str | None, _reading(metavar="NAME", help="The worksheet. Default: the first.")]
-Missing = Annotated[
-    list[str] | None, _reading(metavar="WORD", help="Also read this as a gap, such as -999.")
-]
-NotMissing = Annotated[
-    list[str] | None, _reading(metavar="WORD", help="Keep this word, such as NA, as a value.")
-]
-
-Reading = dict[str, Any]
-"""Keyword arguments for `read_table`."""
-
-_READING_OPTIONS: dict[str, tuple[Any, Any]] = {
-    "separator": (Separator, None),
-    "decimal": (Decimal, "."),
-    "thousands": (Thousands, None),
-    "encoding": (Encoding, "utf-8"),
-    "skip": (Skip, 0),
-    "header": (Header, None),
-    "sheet": (Sheet, None),
-    "missing": (Missing, None),
-    "not_missing": (NotMissing, None),
-}
+class Budget(TypedDict, total=False):
+    max_seconds: Annotated[float | None, option("Train for at most this many seconds.", "S")]
+    max_steps: Annotated[int | None, option("Train for at most this many steps.", "N", min=1)]
+    seed: Seed
+    device: Device
 
 
-def with_reading_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command every option for reading a table, gathered in its `reading` parameter."""
+class Answering(TypedDict, total=False):
+    raw_text: RawText
+    device: Device
 
-    @functools.wraps(command)
-    def extended(**arguments: Any) -> None:
-        chosen = {name: arguments.pop(name) for name in _READING_OPTIONS}
-        command(**arguments, reading={k: v for k, v in chosen.items() if v is not None})
 
-    parameters = [p for p in inspect.signature(command).parameters.values() if p.name != "reading"]
-    parameters += [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=kind)
-        for name, (kind, default) in _READING_OPTIONS.items()
+_reading = partial(option, rich_help_panel="Reading the table")
+
+
+class Reading(TypedDict, total=False):
+    sep: Annotated[str | None, _reading("A character, tab or space.", "CHAR")]
+    decimal: Annotated[str | None, _reading("The decimal mark: . or ,", "CHAR")]
+    thousands: Annotated[str | None, _reading("The mark between thousands.", "CHAR")]
+    encoding: Annotated[str | None, _reading("utf-8 (default), cp1252, utf-16 and so on.", "NAME")]
+    skip: Annotated[int | None, _reading("Skip this many lines above the header.", "N", min=0)]
+    header: Annotated[bool | None, _reading("Whether the first row names the columns.")]
+    sheet: Annotated[str | None, _reading("The worksheet.", "NAME")]
+    missing: Annotated[list[str] | None, _reading("Also read this as a gap, such as -999.", "WORD")]
+    not_missing: Annotated[
+        list[str] | None, _reading("Keep this word, such as NA, as a value.", "WORD")
     ]
-    extended.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    extended.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return extended

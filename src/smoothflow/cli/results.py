@@ -1,24 +1,21 @@
-"""What fit, report and demo print about a table model."""
+"""The jobs' results in a terminal. Those with a verdict return whether it is poor."""
 
 from __future__ import annotations
 
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from smoothflow.cli.console import notice, print_table, print_verdict
-from smoothflow.cli.tables import in_command_terms, with_flags
 from smoothflow.report.formatting import column_rows
 
 if TYPE_CHECKING:
+    from smoothflow.jobs.sampling import Results
+    from smoothflow.jobs.table_report import Report
     from smoothflow.tables import FlowDensity
-    from smoothflow.tables.reading import TableFile
 
 
 def print_fit(model: FlowDensity) -> None:
     """Print the inferred columns and the held-out log-likelihood."""
-    for text in model.notices_:
-        notice(with_flags(text))
-    notice(f"Training stopped: {with_flags(model.stop_reason_)}.")
+    notice(f"Training stopped: {model.stop_reason_}.")
     print_table(*column_rows(model.types_))
     held_out = model.held_out_
     print(
@@ -30,31 +27,22 @@ def print_fit(model: FlowDensity) -> None:
     )
 
 
-def report_on(
-    model: FlowDensity,
-    table: TableFile,
-    path: Path,
-    *,
-    rows_in_file: int = 0,
-    validation: TableFile | None = None,
-    seed: int | None = None,
-    footer: str = "",
-) -> None:
-    """Check a model, write the page and print its verdict. `table` may be a sample of its file."""
-    from smoothflow.report.table_report import table_page
+def print_report(report: Report | None) -> bool:
+    if report is None:
+        return False
+    print_verdict(report.verdict)
+    notice(f"Wrote the report to {report.path.absolute().as_uri()}")
+    return report.verdict.level == "bad"
 
-    with in_command_terms(table, validation):
-        page = table_page(
-            model,
-            table.values,
-            validation=None if validation is None else validation.values,
-            title=Path(table.name).name,
-            footer=footer,
-            sampled_from=rows_in_file,
-            seed=seed or 0,
-        )
-    page.write(path)
-    print()
-    if page.verdict is not None:
-        print_verdict(page.verdict)
-    notice(f"Wrote the report to {path.resolve().as_uri()}")
+
+def print_run(results: Results[Any] | None) -> bool:
+    if results is None:
+        return False
+    summary, page = results.summary, results.folder.absolute() / "report.html"
+    print_table(summary.table.header, summary.table.rows)
+    print("", *(f"{tile.name}: {tile.value}" for tile in summary.tiles), sep="\n")
+    print_verdict(summary.verdict)
+    for advice in summary.advice:
+        notice(advice)
+    notice(f"Wrote the results to {results.folder}. Open {page.as_uri()}")
+    return summary.verdict.level == "bad"

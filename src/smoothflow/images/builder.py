@@ -15,8 +15,8 @@ from smoothflow.randomness import seeded
 from smoothflow.validation import require_count
 
 PRESETS: dict[str, dict[str, int]] = {
-    "small": {"squeezes": 1, "hidden": 16, "blocks": 1},
-    "cifar10": {"squeezes": 1, "hidden": 64, "blocks": 8},
+    "small": {"hidden": 16, "blocks": 1},
+    "cifar10": {"hidden": 64, "blocks": 8},
 }
 _DEPTH = 4
 
@@ -41,9 +41,10 @@ def image_flow(
 
     Args:
         family: the scalar map. One given by name has a stack of four.
-        preset: "small" suits a CPU, and "cifar10" is RealNVP's published size. It sets the next
-            three options where they are left out.
-        squeezes: both sides must be divisible by 2 to this power.
+        preset: "small" suits a CPU, and "cifar10" is RealNVP's published size. It sets `hidden` and
+            `blocks` where they are left out.
+        squeezes: both sides must be divisible by 2 to this power. By default one, or as many as
+            bring the sides to at most 32; fewer where a side turns odd.
         hidden, blocks: the networks' channels, which double at each squeeze, and residual blocks.
         classes: their number or their names. The flow then takes a label from 0 up as its context.
         margin: how far the logit step keeps pixel values from its poles; by default 0.05 for colour
@@ -55,9 +56,10 @@ def image_flow(
     if not isinstance(shape, Sequence) or len(shape) != 3:
         raise ValueError(f"shape must be (channels, height, width), not {shape!r}")
     channels, height, width = (require_count("each side of shape", side) for side in shape)
-    given = {"squeezes": squeezes, "hidden": hidden, "blocks": blocks}
+    squeezes = _usual_squeezes(height, width) if squeezes is None else squeezes
+    given = {"hidden": hidden, "blocks": blocks}
     sizes = PRESETS[preset] | {name: size for name, size in given.items() if size is not None}
-    factor = 2 ** require_count("squeezes", sizes["squeezes"], least=0)
+    factor = 2 ** require_count("squeezes", squeezes, least=0)
     if height % factor or width % factor:
         raise ValueError(f"the squeezes need sides that {factor} divides, not {height} × {width}")
     if not isinstance(classes, Sequence):
@@ -71,13 +73,20 @@ def image_flow(
     if margin is None:
         margin = 1e-6 if channels == 1 else 0.05
     with seeded(seed):
-        body = _scale((channels, height, width), sizes["squeezes"], sizes["hidden"], options)
+        body = _scale((channels, height, width), squeezes, sizes["hidden"], options)
     return ImageFlow(
         Normal((channels, height, width)),
         [Logit((channels, height, width), margin=margin), *body],
         embedding=ClassLabels(classes) if classes else None,
         context_axes=0,
     )
+
+
+def _usual_squeezes(height: int, width: int) -> int:
+    count = 0
+    while not (height % 2 or width % 2) and (count == 0 or min(height, width) > 32):
+        count, height, width = count + 1, height // 2, width // 2
+    return count
 
 
 def _scale(

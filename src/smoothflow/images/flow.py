@@ -44,6 +44,19 @@ class ImageFlow(Flow):
     point of it, and the other methods take its middle.
     """
 
+    @property
+    def classes(self) -> list[str]:
+        """The names of the classes that the flow is conditioned on, if any."""
+        return self.embedding.names if isinstance(self.embedding, ClassLabels) else []
+
+    def labels(self, names: Sequence[str]) -> Tensor:
+        """The context for images of the classes with these `names`."""
+        places = {name: place for place, name in enumerate(self.classes)}
+        if unknown := set(names) - places.keys():
+            known = f"its classes are {', '.join(places)}" if places else "it has none"
+            raise ValueError(f"the model has no class {min(unknown)!r}: {known}")
+        return torch.tensor([places[name] for name in names])
+
     def dequantize(self, x: Tensor, generator: torch.Generator | None = None) -> Tensor:
         return _dequantized(x, self.dtype, generator)
 

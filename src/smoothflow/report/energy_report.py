@@ -1,15 +1,17 @@
 """The report on a flow that was fitted to a user's energy."""
 
 import itertools
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 
 import numpy as np
+import pandas as pd
 import torch
 
-from smoothflow.flows import Flow
-from smoothflow.messages import listed
+from smoothflow.diagnostics.runs import EnergyRun
+from smoothflow.flows import StudentT
+from smoothflow.messages import Message, Option, counted, listed
 from smoothflow.report.energy_sections import (
+    Summary,
     chains_section,
     coverage_section,
     sampling_tiles,
@@ -19,82 +21,76 @@ from smoothflow.report.energy_sections import (
     weights_section,
     with_error,
 )
-from smoothflow.report.page import Finding, Page, Picture, Section, Table, Tile
+from smoothflow.report.page import Finding, Page, Picture, Section, Table, Tile, Verdict
 from smoothflow.report.profile import profile_section
 from smoothflow.report.style import DATA, MODEL, label, panels
-from smoothflow.sampling import Chains, ImportanceSample
-from smoothflow.sampling.importance import weighted_mean
-from smoothflow.training import FitResult
+from smoothflow.sampling import ImportanceSample
 
 _MOST_MARGINALS, _MOST_PAIRS, _MOST_TRACES = 24, 4, 4
 _SCATTERED_DRAWS = 3000
 
 
-def parameter_table(weighted: ImportanceSample, chains: Chains, names: Sequence[str]) -> Table:
-    """Each parameter's mean, spread and quantiles. Marked means hang on a few draws."""
-    values = weighted.evaluate()
-    mean, heavy = weighted_mean(values, weighted.weights)
-    spread = weighted_mean((values - mean.value).square(), weighted.weights)[0].value.sqrt()
-    quantiles = weighted.quantiles([0.025, 0.5, 0.975])
-    times = chains.autocorrelation_times()
+def energy_summary(run: EnergyRun) -> Summary:
+    """The parameters, the headline numbers and the verdict."""
+    parameters, verdict = run.parameters, sampling_verdict(run.weighted, run.chains, run.fit)
+    heavy = parameters.index[parameters["heavy_tailed"]]
+    if len(heavy) and verdict.level == "good":
+        text = f"A few draws in the tail decide the mean of {listed(heavy)}. Prefer the quantiles."
+        findings = [Finding("warning", text), *verdict.findings]
+        verdict = Verdict("warning", "Some means are unreliable.", findings)
+    slowest = parameters["autocorrelation_time"].max(skipna=False)
+    longest = Tile("Autocorrelation time", f"{slowest:.1f}", "draws; the slowest parameter's")
+    tiles = [*sampling_tiles(run.weighted, run.chains), longest]
+    return Summary(_parameter_table(parameters), tiles, verdict, list(_advice(run)))
+
+
+def _advice(run: EnergyRun) -> Iterator[Message]:
+    """The options that mend what the verdict found."""
+    weighted = run.weighted
+    if weighted.coverage is not None and len(missed := weighted.coverage.missed_points):
+        points = (weighted.resample(1, seed=0)[0], missed[-1])
+        start = Option("start", [[float(f"{x:.9g}") for x in point.tolist()] for point in points])
+        yield Message("To fit the missed region too, run again with: ", start)
+    if weighted.warnings and weighted.tail_index > 0.5 and not isinstance(run.flow.base, StudentT):
+        option = Option("heavy_tails", True)
+        yield Message("If the target has power-law tails, run again with: ", option)
+
+
+def _parameter_table(parameters: pd.DataFrame) -> Table:
     rows = []
-    for place, name in enumerate(names):
-        low, middle, high = quantiles[:, place].tolist()
-        resolution = (high - low) / 40
-        rows.append(
-            [
-                name,
-                with_error(float(mean.value[place]), float(mean.error[place])),
-                *(to_resolution(x, resolution) for x in (float(spread[place]), low, middle, high)),
-                f"{times[place]:.1f}",
-            ]
-        )
+    for name, row in parameters.iterrows():
+        resolution = (row["q0.975"] - row["q0.025"]) / 40
+        spread = [to_resolution(x, resolution) for x in row[["sd", "q0.025", "q0.5", "q0.975"]]]
+        mean = with_error(row["mean"], row["error"])
+        rows.append([name, mean, *spread, f"{row['autocorrelation_time']:.1f}"])
     return Table(
         ["parameter", "mean ± error", "s.d.", "2.5%", "median", "97.5%", "autocorrelation"],
         rows,
         caption="From the weighted draws. The error is the mean's standard error from sampling, "
         "and the s.d. is the target's own spread. The last column is the chains' time in draws.",
-        marked={(place, 1) for place in heavy.nonzero()[:, 0].tolist()},
+        marked={(int(place), 1) for place in np.flatnonzero(parameters["heavy_tailed"])},
     )
 
 
-def energy_page(
-    flow: Flow,
-    weighted: ImportanceSample,
-    chains: Chains,
-    fit: FitResult | None,
-    *,
-    names: Sequence[str],
-    title: str,
-) -> Page:
-    """The whole report. Its first block is the `parameter_table`."""
-    table = parameter_table(weighted, chains, names)
-    verdict = sampling_verdict(weighted, chains, fit)
-    if table.marked and verdict.level == "good":
-        heavy = listed(names[row] for row, _ in sorted(table.marked))
-        text = f"A few draws in the tail decide the mean of {heavy}. Prefer the quantiles."
-        findings = [Finding("warning", text), *verdict.findings]
-        verdict = replace(
-            verdict, level="warning", headline="Some means are unreliable.", findings=findings
-        )
-    times = chains.autocorrelation_times()
-    slowest = times.argsort(descending=True)[:_MOST_TRACES].tolist()
+def energy_page(run: EnergyRun, *, title: str) -> Page:
+    """The whole report."""
+    weighted, chains, names, summary = run.weighted, run.chains, run.names, energy_summary(run)
+    slowest = np.argsort(-run.parameters["autocorrelation_time"].to_numpy())[:_MOST_TRACES]
     pictures = [_marginals(weighted, names), *([_pairs(weighted, names)] if names[1:] else [])]
     sections = [
-        Section("Parameters", [table, *pictures]),
+        Section("Parameters", [summary.table, *pictures]),
         coverage_section(weighted.coverage),
         weights_section(weighted),
         chains_section(chains, {names[place]: chains.samples[:, :, place] for place in slowest}),
-        profile_section(flow, weighted.samples, weights=weighted.weights),
-        *([] if fit is None else [training_section(fit, weighted.log_z)]),
+        profile_section(run.flow, weighted.samples, weights=weighted.weights),
+        *([] if run.fit is None else [training_section(run.fit, weighted.log_z)]),
     ]
-    longest = Tile("Autocorrelation time", f"{times.max():.1f}", "draws; the slowest parameter's")
     return Page(
         title,
         sections,
-        subtitle=f"Samples from exp(−energy) in {len(names)} dimension{'s' * (len(names) > 1)}",
-        verdict=verdict,
-        tiles=[*sampling_tiles(weighted, chains), longest],
+        subtitle=f"Samples from exp(−energy) in {counted(len(names), 'dimension')}",
+        verdict=summary.verdict,
+        tiles=summary.tiles,
     )
 
 

@@ -1,7 +1,8 @@
 """The parts that every report on an energy shares: its verdict, weights, chains and training."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -15,6 +16,16 @@ from smoothflow.training import FitResult
 _LOW_ESS = 0.1
 _TRACE_DRAWS = 500
 _CHAIN_COLOURS = (DATA, MODEL, "#1b7347", "#7a4fa3")
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What a page on a run opens with, and a terminal shows."""
+
+    table: Table
+    tiles: Sequence[Tile]
+    verdict: Verdict
+    advice: Sequence[str] = ()
 
 
 def to_resolution(value: float, resolution: float) -> str:

@@ -1,6 +1,5 @@
 """The report on a lattice field: its observables from each sampler, side by side."""
 
-import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -8,9 +7,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 
-from smoothflow.lattice import Observables, Phi4
+from smoothflow.diagnostics.runs import MOST_ERRORS_APART, LatticeRun
+from smoothflow.lattice import Observables
 from smoothflow.lattice.observables import magnetisation
 from smoothflow.report.energy_sections import (
+    Summary,
     chains_section,
     coverage_section,
     sampling_tiles,
@@ -22,7 +23,6 @@ from smoothflow.report.energy_sections import (
 from smoothflow.report.page import Finding, Page, Picture, Section, Table, Tile, Verdict
 from smoothflow.report.style import DATA, GUIDE, INK, MODEL, panels
 from smoothflow.sampling import Chains, ImportanceSample
-from smoothflow.training import FitResult
 
 SCALARS = {
     "magnetisation": "magnetisation ⟨M⟩",
@@ -34,32 +34,30 @@ SCALARS = {
 }
 SAMPLERS = {"reweighted": "reweighted", "metropolis": "flow Metropolis", "mcmc": "cluster MCMC"}
 _COLOURS = {"reweighted": MODEL, "metropolis": INK, "mcmc": DATA}
-_MOST_ERRORS_APART = 4
 _SHOWN_FIELDS = 6
 
 
-def lattice_page(
-    action: Phi4,
-    measured: Mapping[str, Observables],
-    *,
-    weighted: ImportanceSample,
-    chains: Chains,
-    baseline: Chains | None,
-    fit: FitResult | None,
-) -> Page:
-    """The page. `measured` holds the observables of those samplers under the keys of `SAMPLERS`."""
-    means = chains.evaluate(magnetisation)
-    tiles = sampling_tiles(weighted, chains)
-    if action.log_z is not None:
-        exact = f"{action.log_z:.6f}".replace("-", "−")
+def lattice_summary(run: LatticeRun) -> Summary:
+    """The observables, the headline numbers and the verdict."""
+    tiles = sampling_tiles(run.weighted, run.chains)
+    if run.action.log_z is not None:
+        exact = f"{run.action.log_z:.6f}".replace("-", "−")
         tiles.append(Tile("Exact log Z", exact, "of the free theory"))
+    verdict = _with_comparison(sampling_verdict(run.weighted, run.chains, run.fit), run)
+    return Summary(_observables_table(run.measured), tiles, verdict)
+
+
+def lattice_page(run: LatticeRun) -> Page:
+    """The whole report."""
+    action, weighted, chains, summary = run.action, run.weighted, run.chains, lattice_summary(run)
+    means = chains.evaluate(magnetisation)
     sections = [
         Section(
             "Observables",
             [
-                observables_table(measured),
+                summary.table,
                 Picture(
-                    plot_observables(measured, weighted, baseline),
+                    plot_observables(run.measured, weighted, run.baseline),
                     "Left: the field's mean M. Right: the two-point function summed over slices, "
                     "with one standard error.",
                 ),
@@ -69,19 +67,19 @@ def lattice_page(
         weights_section(weighted),
         coverage_section(weighted.coverage),
         chains_section(chains, {"M": means, "action": chains.evaluate(action)}),
-        *([] if fit is None else [training_section(fit, weighted.log_z)]),
+        *([] if run.fit is None else [training_section(run.fit, weighted.log_z)]),
     ]
     return Page(
         f"φ⁴ on a lattice of {' × '.join(map(str, action.shape))} sites",
         sections,
         subtitle=f"m² = {action.m2:g}, λ = {action.lam:g}, in ".replace("-", "−")
         + "S = Σₓ [Σ_μ (φ(x+μ) − φ(x))² + m² φ² + λ φ⁴]",
-        verdict=_with_comparison(sampling_verdict(weighted, chains, fit), measured),
-        tiles=tiles,
+        verdict=summary.verdict,
+        tiles=summary.tiles,
     )
 
 
-def observables_table(measured: Mapping[str, Observables]) -> Table:
+def _observables_table(measured: Mapping[str, Observables]) -> Table:
     """One row for each observable, and one column for each sampler."""
     rows = [
         [shown, *(with_error(*getattr(each, name)) for each in measured.values())]
@@ -94,18 +92,12 @@ def observables_table(measured: Mapping[str, Observables]) -> Table:
     )
 
 
-def _with_comparison(verdict: Verdict, measured: Mapping[str, Observables]) -> Verdict:
+def _with_comparison(verdict: Verdict, run: LatticeRun) -> Verdict:
     """The verdict, after comparing the flow's results with those of the chains that use no flow."""
-    if "mcmc" not in measured:
+    if run.baseline is None:
         return verdict
-    apart = []
-    for name, shown in SCALARS.items():
-        ours, theirs = (getattr(measured[key], name) for key in ("reweighted", "mcmc"))
-        allowed = _MOST_ERRORS_APART * math.hypot(ours.error, theirs.error)
-        # A length that is too short to resolve is NaN, which is no disagreement.
-        if abs(ours.value - theirs.value) > allowed:
-            apart.append(shown)
-    within = f"{_MOST_ERRORS_APART} standard errors"
+    apart = [SCALARS[name] for name in run.disagreements]
+    within = f"{MOST_ERRORS_APART} standard errors"
     if not apart:
         text = f"Markov chains that use no flow give the same observables, within {within}."
         return Verdict(verdict.level, verdict.headline, [*verdict.findings, Finding("good", text)])

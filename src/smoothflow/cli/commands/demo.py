@@ -1,62 +1,41 @@
-import sys
-from importlib import resources
+import shlex
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
-
-from smoothflow.cli.console import check_output, notice, print_table
-from smoothflow.cli.options import MaxSeconds, MaxSteps, Seed
-from smoothflow.cli.results import print_fit, report_on
-from smoothflow.cli.tables import in_command_terms, open_table
+from smoothflow import jobs
+from smoothflow.atomic import atomic_file
+from smoothflow.cli.console import notice, print_table
+from smoothflow.cli.options import Budget, output_option
+from smoothflow.cli.results import print_fit, print_report
+from smoothflow.outputs import ResultFolder, is_writer
 from smoothflow.report.formatting import as_written
 
 _CREDIT = (
     "Palmer penguins: K. Gorman, Palmer Station LTER; packaged by Horst, Hill and Gorman (CC0)."
 )
+_FILES = ("penguins.csv", "penguins.safetensors", "penguins.html")
 
 
 def demo(
     *,
-    output: Annotated[
-        Path,
-        Option("--output", "-o", metavar="FOLDER", help="Where to put the table, model and page."),
-    ] = Path("smoothflow-demo"),
-    max_seconds: MaxSeconds = None,
-    max_steps: MaxSteps = None,
-    seed: Seed = 0,
-) -> None:
+    folder: Annotated[Path | None, output_option("Default: smoothflow-demo.", "FOLDER")] = None,
+    budget: Budget,
+) -> bool:
     """Model every column of the Palmer penguins table, and write the report."""
-    if output.is_file():
-        raise ValueError(f"-o names a folder, but {output} is a file")
-    table, model, page = (output / f"penguins.{end}" for end in ("csv", "safetensors", "html"))
-    packaged = (resources.files("smoothflow.cli") / "data" / table.name).read_bytes()
-    if table.exists() and table.read_bytes() != packaged:
-        raise ValueError(f"{table} is not the demo's table; choose another folder with -o")
-    output.mkdir(parents=True, exist_ok=True)
-    for path in (table, model, page):
-        check_output(path)
-    table.write_bytes(packaged)
+    results = ResultFolder(folder, default="smoothflow-demo", job="demo", names=_FILES)
+    seed = budget.setdefault("seed", 0)
+    packaged = Path(__file__).parents[1] / "data" / _FILES[0]
+    if is_writer():
+        with results.writing(packaged.name) as table, atomic_file(table) as file:
+            file.write(packaged.read_bytes())
+    else:
+        table = packaged
     notice(_CREDIT)
-
-    from smoothflow.storage import save
-    from smoothflow.tables import FlowDensity
-
-    source = open_table(table, {})
-    notice(f"Fitting {len(source.values):,} rows of {source.name}.")
-    estimator = FlowDensity(
-        max_seconds=max_seconds,
-        max_steps=max_steps,
-        progress=sys.stderr.isatty(),
-        random_state=seed,
-    )
-    with in_command_terms(source, fitting=True):
-        estimator.fit(source.values)
-    save(estimator, model)
-    print_fit(estimator)
-
+    with results.writing(_FILES[1]) as model, results.writing(_FILES[2]) as page:
+        found = jobs.fit_table(table, model, report=page, credit=_CREDIT, **budget)
+    print_fit(found.model)
     print("\nFive penguins that never lived:")
-    drawn = estimator.sample(5, random_state=seed)
+    drawn = found.model.sample(5, random_state=seed)
     print_table(list(drawn.columns), as_written(drawn))
-    notice(f"Try next: smoothflow score {model} {table} --top 5 --blame")
-    report_on(estimator, source, page, seed=seed, footer=_CREDIT)
+    notice(f"Try next: smoothflow score {shlex.join(map(str, [model, table]))} --top 5 --blame")
+    return print_report(found.report)

@@ -1,152 +1,97 @@
+import shlex
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, TypedDict
 
-from typer import Option
-
-from smoothflow.cli.console import check_inputs, check_output, check_page_output, refuse_options
+from smoothflow import jobs
+from smoothflow.cli import options
+from smoothflow.cli.console import notice
 from smoothflow.cli.options import (
-    Columns,
     DataPath,
-    Device,
-    MaxSeconds,
-    MaxSteps,
     Reading,
-    Seed,
-    holds_images,
-    with_reading_options,
+    option,
+    output_option,
+    refuse_options,
+    training,
 )
+from smoothflow.cli.results import print_fit, print_report
 
 _TABLE_SUFFIXES = {".csv", ".tsv", ".gz", ".parquet", ".xlsx", ".npy", ".npz", ".html"}
+_KINDS = (
+    "Override an inferred kind: real, heavy-tailed, positive, bounded:LOW:HIGH, integer, "
+    "rounded:STEP, categorical, boolean, angle:PERIOD, timestamp, spike:VALUE or ignore. "
+    "Repeatable."
+)
+_MODELS = (
+    "columns (default) takes any table. coupling, autoregressive and radial are whole-row flows "
+    "for continuous columns without gaps."
+)
+_column = partial(option, rich_help_panel="Columns")
+_image = partial(option, rich_help_panel="Images")
 
 
-def _column(*flags: str, **settings: Any) -> Any:
-    return Option(*flags, rich_help_panel="Columns", **settings)
+class Training(options.Budget, total=False):
+    family: options.Family
+    checkpoint: options.Checkpoint
 
 
-def _training(*flags: str, **settings: Any) -> Any:
-    return Option(*flags, rich_help_panel="Model and validation", **settings)
-
-
-def _image(*flags: str, **settings: Any) -> Any:
-    return Option(*flags, rich_help_panel="Images", **settings)
-
-
-@with_reading_options
-def fit(
-    table: DataPath,
-    *,
-    output: Annotated[
-        Path, Option("--output", "-o", metavar="MODEL", help="The .safetensors file to write.")
-    ],
-    report: Annotated[
-        Path | None, Option(metavar="PAGE", help="Also check the fit and write this .html page.")
-    ] = None,
-    columns: Columns = None,
-    max_seconds: MaxSeconds = None,
-    max_steps: MaxSteps = None,
-    seed: Seed = None,
-    given: Annotated[
-        list[str] | None, _column(metavar="C,D", help="Condition on these; do not model them.")
-    ] = None,
+class ForTables(TypedDict, total=False):
+    report: Annotated[Path | None, option("Also check the fit and write this .html page.", "PAGE")]
+    columns: options.Columns
+    given: Annotated[list[str] | None, _column("Condition on these; do not model them.", "C,D")]
     target: Annotated[
-        str | None, _column(metavar="COL", help="Model this column given the others, for predict.")
-    ] = None,
-    types: Annotated[
-        list[str] | None,
-        _column(
-            "--type",
-            metavar="COL=KIND",
-            help="Override an inferred kind: real, heavy-tailed, positive, bounded:LOW:HIGH, "
-            "integer, rounded:STEP, categorical, boolean, angle:PERIOD, timestamp, spike:VALUE "
-            "or ignore. Repeatable.",
-        ),
-    ] = None,
+        str | None, _column("Model this column given the others, for predict.", "COL")
+    ]
+    types: Annotated[list[str] | None, _column(_KINDS, "COL=KIND", "--type")]
     rules: Annotated[
         list[str] | None,
-        _column("--rule", metavar="RULE", help="An order that samples keep, such as 'dewp<=temp'."),
-    ] = None,
-    weights: Annotated[
-        str | None, _column(metavar="COL", help="A column that holds each row's weight.")
-    ] = None,
-    model: Annotated[
-        str,
-        _training(
-            metavar="NAME",
-            help="columns takes any table. coupling, autoregressive and radial are whole-row "
-            "flows for continuous columns without gaps.",
-        ),
-    ] = "columns",
-    family: Annotated[
-        str | None,
-        _training(
-            metavar="NAME",
-            help="cubic-conjugation (default), cubic-rational, sinh-conjugation, spline, "
-            "spline+ or affine.",
-        ),
-    ] = None,
-    groups: Annotated[
-        str | None,
-        _training(metavar="COL", help="Hold out whole groups of rows that share this column."),
-    ] = None,
+        _column("An order that samples keep, such as 'dewp<=temp'.", "RULE", "--rule"),
+    ]
+    sample_weight: Annotated[
+        str | None, _column("A column that holds each row's weight.", "COL", "--weights")
+    ]
+    model: Annotated[str | None, training(_MODELS, "NAME")]
+    groups: Annotated[str | None, training("Hold out whole groups that share this column.", "COL")]
     validation: Annotated[
-        Path | None, _training(metavar="TABLE", help="Validate on this table; train on all rows.")
-    ] = None,
-    validation_fraction: Annotated[
-        float | None,
-        _training(metavar="SHARE", help="The share of rows to hold out. Default: 0.1 to 0.15."),
-    ] = None,
-    checkpoint: Annotated[
-        Path | None, _training(metavar="FILE", help="Save progress here, and resume from it.")
-    ] = None,
-    device: Device = None,
-    preset: Annotated[
-        str | None, _image(metavar="NAME", help="small (default), or cifar10 for a GPU.")
-    ] = None,
-    classes: Annotated[
-        bool, _image("--classes", help="Condition on subfolders, or on an array of labels.")
-    ] = False,
+        Path | None, training("Validate on this table; train on all rows.", "TABLE")
+    ]
+
+
+class ForImages(TypedDict, total=False):
+    preset: Annotated[str | None, _image("small (default), or cifar10 for a GPU.", "NAME")]
+    classes: Annotated[bool, _image("Condition on subfolders or labels.", None, "--classes")]
     recompute: Annotated[
-        bool, _image("--recompute", help="Save memory by recomputing activations.")
-    ] = False,
-    mixed_precision: Annotated[
-        bool, _image("--mixed-precision", help="Train the networks in bfloat16.")
-    ] = False,
-    batch_size: Annotated[
-        int | None, _image(min=1, metavar="N", help="Images per step. Default: 32.")
+        bool, _image("Save memory by recomputing activations.", None, "--recompute")
+    ]
+    mixed_precision: Annotated[bool, _image("Train in bfloat16.", None, "--mixed-precision")]
+    batch_size: Annotated[int | None, _image("Images per step. Default: 32.", "N", min=1)]
+
+
+def fit(
+    data: DataPath,
+    *,
+    output: Annotated[Path, output_option("The .safetensors file to write.", "MODEL")],
+    validation_fraction: Annotated[
+        float | None, training("The share of rows to hold out. Default: 0.1 to 0.15.", "SHARE")
     ] = None,
+    common: Training,
+    table: ForTables,
+    images: ForImages,
     reading: Reading,
-) -> None:
+) -> bool:
     """Fit a model of a table's rows, or of images, and save it."""
     if output.suffix.lower() in _TABLE_SUFFIXES or str(output) == "-":
         raise ValueError(f"-o names the model file, such as model.safetensors, not {output}")
-    check_output(output, inputs=[table, validation])
-    if report is not None:
-        check_page_output(report, inputs=[table, validation, output])
-    check_output(checkpoint, inputs=[table, validation, output])
-    check_inputs(table, validation)
-    training: dict[str, Any] = {
-        "max_seconds": max_seconds,
-        "max_steps": max_steps,
-        "device": device,
-    }
-    images_only = {"batch_size": batch_size, "mixed_precision": mixed_precision}
-    if holds_images(table):
-        columns_only = {"columns": columns, "given": given, "target": target, "type": types}
-        columns_only |= {"rule": rules, "weights": weights, "groups": groups}
-        whole_table = {"model": model != "columns", "report": report, "validation": validation}
-        refuse_options("images", **columns_only, **whole_table)
-
-        from smoothflow.cli.images import fit_images
-
-        design = {"family": family, "preset": preset or "small", "recompute": recompute}
-        training |= {"validation": validation_fraction, "seed": seed, "checkpoint": checkpoint}
-        fit_images(table, output, design, training | images_only, by_class=classes)
-        return
-    refuse_options("a table", preset=preset, classes=classes, recompute=recompute, **images_only)
-    training |= {"model": model, "family": family, "validation_fraction": validation_fraction}
-
-    from smoothflow.cli.table_fit import Roles, fit_table
-
-    roles = Roles(columns, given, target, types, rules, weights, groups)
-    files = {"validation": validation, "report": report, "checkpoint": checkpoint}
-    fit_table(table, reading, output, roles, training, seed=seed, **files)
+    if options.holds_images(data):
+        refuse_options("images", {**table, **reading})
+        share = {} if validation_fraction is None else {"validation": validation_fraction}
+        bits = jobs.fit_images(data, output, **common, **images, **share).bits_per_dim  # type: ignore[arg-type]
+        print(f"Held-out images: {bits:.3f} bits per dimension (raw: 8)")
+        notice(f"Try: smoothflow sample {shlex.quote(str(output))} -o samples.png")
+        return False
+    refuse_options("a table", images)
+    found = jobs.fit_table(
+        data, output, validation_fraction=validation_fraction, reading=reading, **common, **table
+    )
+    print_fit(found.model)
+    return print_report(found.report)

@@ -1,50 +1,33 @@
 from typing import Annotated
 
-from typer import Option
-
-from smoothflow.cli.console import check_inputs, check_output
+from smoothflow import jobs
 from smoothflow.cli.options import (
-    Device,
+    Answering,
     ModelPath,
     Reading,
     Seed,
     TableOutput,
     TablePath,
-    with_reading_options,
+    option,
 )
-from smoothflow.cli.tables import load_model, table_model
+
+_DRAWS = "Fill with random draws instead of best values; write each row N times."
 
 
-@with_reading_options
+class Filling(Answering, total=False):
+    columns: Annotated[list[str] | None, option("The columns to fill. Default: all.", "A,B")]
+    draws: Annotated[int | None, option(_DRAWS, "N", min=1)]
+    seed: Seed
+
+
 def impute(
     model: ModelPath,
     table: TablePath,
     *,
     output: TableOutput = None,
-    columns: Annotated[
-        list[str] | None,
-        Option(metavar="A,B", help="The columns to fill. Default: all that the model covers."),
-    ] = None,
-    draws: Annotated[
-        int | None,
-        Option(
-            min=1,
-            metavar="N",
-            help="Fill with random draws instead of best values; write each row N times.",
-        ),
-    ] = None,
-    mark: Annotated[
-        bool, Option(help="Add a column, imputed, that names each row's filled cells.")
-    ] = True,
-    seed: Seed = None,
-    device: Device = None,
+    mark: Annotated[bool, option("Name each row's filled cells in a column (default).")] = True,
+    filling: Filling,
     reading: Reading,
 ) -> None:
     """Fill a table's gaps from the rest of each row. All other cells stay as they are."""
-    check_output(output, inputs=[model, table])
-    check_inputs(table)
-    fitted = table_model(load_model(model, device), model)
-
-    from smoothflow.cli.table_answers import impute_table
-
-    impute_table(fitted, table, reading, output, columns=columns, draws=draws, mark=mark, seed=seed)
+    jobs.impute_table(model, table, output, mark=mark, reading=reading, **filling)

@@ -29,7 +29,7 @@ def unescaped(text: pd.Series) -> pd.Series:
 def _needs_apostrophe(text: pd.Series) -> pd.Series:
     needs = text.str.match(_FORMULA).to_numpy(bool, na_value=False, copy=True)
     if needs.any():
-        suspects = text[needs]
+        suspects = text[needs].str.lstrip("'")
         is_harmless = suspects.str.fullmatch(_LONE_SIGN) | suspects.str.fullmatch(f"(?:{_NUMBER})")
         needs[needs] = ~is_harmless.to_numpy(bool)
     return pd.Series(needs, index=text.index)

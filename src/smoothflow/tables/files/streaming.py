@@ -110,3 +110,27 @@ def _telling_rows(values: pd.DataFrame) -> pd.Index:
         if len(column):
             rows.extend(column.index[[column.argmin(), column.argmax()]])
     return pd.Index(np.unique(np.array(rows, dtype=np.int64)), name="row")
+
+
+def sampled_rows(
+    reader: TableReader,
+    batches: Iterable[TableFile],
+    size: int,
+    random: np.random.Generator,
+    *,
+    strata: Callable[[pd.DataFrame], np.ndarray],
+) -> tuple[TableFile, int]:
+    """A reservoir sample of a table, in the file's order, and the number of rows that it saw.
+
+    `strata` labels the rows of a batch, and the sample holds up to `size` rows of each label.
+    """
+    cells = lots = None
+    count = 0
+    for batch in batches:
+        values = batch.values
+        drawn = pd.DataFrame({"stratum": strata(values), "lot": random.random(len(values))})
+        lots = pd.concat([lots, drawn.set_axis(values.index)])
+        lots = lots.sort_values("lot").groupby("stratum").head(size)
+        cells = pd.concat([cells, batch.cells]).loc[lots.index.sort_values()]
+        count += len(values)
+    return reader.table_of(cells), count

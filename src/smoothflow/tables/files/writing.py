@@ -1,100 +1,177 @@
-"""Write results as CSV or Parquet, beside the input's own cells."""
+"""Write a table as CSV, TSV or Parquet, whole or batch by batch."""
 
-import codecs
 import gzip
-import os
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
+from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import BinaryIO
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyarrow import feather
 
-from smoothflow.atomic import atomic_file
-from smoothflow.tables.reading import PARQUET_SUFFIXES, TableFile
+from smoothflow.atomic import PathLike, atomic_file, is_stream
+from smoothflow.messages import printable
+from smoothflow.tables.files.escaping import escaped
+from smoothflow.tables.reading import PARQUET_SUFFIXES
 
+_TEXT = "string[pyarrow]"
 _TEXT_SUFFIXES = ("", ".csv", ".tsv", ".txt")
 
-Destination = str | os.PathLike[str] | None
 
-
-def output_format(path: Destination) -> str:
+def output_format(path: PathLike | None) -> str:
     """The format that a path's ending asks for: "csv", "tsv" or "parquet"."""
     name = "" if path is None else Path(path).name.lower()
     if name.endswith(PARQUET_SUFFIXES):
         return "parquet"
     suffix = Path(name.removesuffix(".gz")).suffix
-    if suffix not in _TEXT_SUFFIXES:
+    if suffix not in _TEXT_SUFFIXES and not (path is None or is_stream(path)):
         raise ValueError(f"cannot write a table as {suffix}; end {path} in .csv, .tsv or .parquet")
     return "tsv" if suffix == ".tsv" else "csv"
 
 
 def write_table(
-    rows: pd.DataFrame | Iterable[pd.DataFrame], path: Destination, *, decimal: str = "."
+    rows: pd.DataFrame | Iterable[pd.DataFrame],
+    path: PathLike | None,
+    *,
+    decimal: str = ".",
+    raw_text: bool = False,
+    metadata: Mapping[bytes, bytes] | None = None,
 ) -> int:
-    """Write a table, whole or batch by batch, and count its rows. None or "-" is standard output.
+    """Write a table as the commands do, and return its number of rows.
 
-    A failure leaves an existing file as it was. CSV with decimal commas uses semicolons, as
-    spreadsheets expect.
+    A failure leaves an existing file as it was.
+
+    Args:
+        rows: a data frame, or several with the same columns. Their index is not written.
+        path: its ending chooses the format. None or "-" is standard output.
+        decimal: the decimal mark in text. Decimal commas come with semicolons between cells.
+        raw_text: leave text that a spreadsheet would run as a formula without its apostrophe.
+        metadata: for a Parquet file's schema.
     """
     batches = [rows] if isinstance(rows, pd.DataFrame) else rows
     kind = output_format(path)
     separator = "\t" if kind == "tsv" else ";" if decimal == "," else ","
+
+    def write_text(write: Callable[[str], object], *, is_terminal: bool) -> int:
+        count = 0
+        for number, frame in enumerate(batches):
+            if number == 0:
+                names = [pd.Series([str(name)], dtype=_TEXT) for name in frame.columns]
+                write(_lines([_shown(name, raw_text, is_terminal) for name in names], separator))
+            columns = [_cells(each, decimal, raw_text, is_terminal) for _, each in frame.items()]
+            write(_lines(columns, separator))
+            count += len(frame)
+        return count
+
+    def write_bytes(file: BinaryIO | gzip.GzipFile, *, is_terminal: bool) -> int:
+        count = write_text(lambda text: file.write(text.encode()), is_terminal=is_terminal)
+        file.flush()
+        return count
+
     if path is None or str(path) == "-":
-        return _write_text(batches, sys.stdout, separator, decimal)
+        if sys.stdout.isatty() or not hasattr(sys.stdout, "buffer"):
+            return write_text(sys.stdout.write, is_terminal=sys.stdout.isatty())
+        # A pipe gets UTF-8, as a file does, whatever the locale.
+        sys.stdout.flush()
+        return write_bytes(sys.stdout.buffer, is_terminal=False)
     with atomic_file(path) as file:
         if kind == "parquet":
-            return _write_parquet(batches, file, Path(path))
+            with scratch_folder(path) as folder:
+                return _write_parquet(batches, file, Path(folder), metadata)
         if Path(path).suffix.lower() != ".gz":
-            return _write_text(batches, codecs.getwriter("utf-8")(file), separator, decimal)
-        with gzip.GzipFile("", "wb", 6, file, mtime=0) as stream:
-            return _write_text(batches, codecs.getwriter("utf-8")(stream), separator, decimal)
+            return write_bytes(file, is_terminal=file.isatty())
+        # With no name or time in the header, equal tables give equal files.
+        with gzip.GzipFile("", "wb", 6, file, mtime=0) as zipped:
+            return write_bytes(zipped, is_terminal=False)
 
 
-def _write_text(batches: Iterable[pd.DataFrame], stream: Any, separator: str, decimal: str) -> int:
+def scratch_folder(output: PathLike | None) -> "tempfile.TemporaryDirectory[str]":
+    """A private folder beside an output, since the system's temporary one often lies in memory."""
+    parent = None if output is None or is_stream(output) else Path(output).resolve().parent
+    return tempfile.TemporaryDirectory(prefix=".smoothflow-", dir=parent)
+
+
+def as_text(values: pd.Series, decimal: str) -> pd.Series:
+    """Values of any types as the cells of a text file; gaps stay gaps."""
+    if values.dtype.kind == "f":
+        numbers = values.to_numpy(f"f{max(values.dtype.itemsize, 4)}", na_value=np.nan)
+        text = pd.Series(pa.array(numbers, from_pandas=True).cast(pa.string()), dtype=_TEXT)
+        # Arrow turns to exponents from 1e10, where amounts and codes still want their digits.
+        if (is_long := (np.abs(numbers) >= 1e10) & (np.abs(numbers) < 1e16)).any():
+            text[is_long] = [np.format_float_positional(x, trim="-") for x in numbers[is_long]]
+        return text.str.replace(".", decimal, regex=False).set_axis(values.index)
+    if values.dtype == object or isinstance(values.dtype, pd.CategoricalDtype):
+        return values.astype(object).map(lambda x: _text_of(x, decimal), "ignore").astype(_TEXT)
+    if isinstance(values.dtype, pd.ArrowDtype) and values.dtype.kind not in "iuU":
+        values = pd.Series(pa.array(values).to_pylist(), values.index, object)
+        return as_text(values, decimal)
+    return values.astype(_TEXT)
+
+
+def _text_of(value: object, decimal: str) -> str:
+    if isinstance(value, float | np.floating):
+        return str(value).removesuffix(".0").replace(".", decimal)
+    return f"{value:f}".replace(".", decimal) if isinstance(value, Decimal) else str(value)
+
+
+def _cells(column: pd.Series, decimal: str, raw_text: bool, is_terminal: bool) -> pd.Series:
+    text = as_text(column, decimal).fillna("")
+    return text if column.dtype.kind in "biuf" else _shown(text, raw_text, is_terminal)
+
+
+def _shown(text: pd.Series, raw_text: bool, is_terminal: bool) -> pd.Series:
+    text = text if raw_text else escaped(text)
+    return text.map(printable).astype(_TEXT) if is_terminal else text
+
+
+def _lines(columns: list[pd.Series], separator: str) -> str:
+    """Columns of text as lines of CSV. pandas' writer would leave a carriage return unquoted."""
+    # A line of one empty cell would pass for a blank line.
+    special = f'["\r\n{separator}]' + "|^$" * (len(columns) == 1)
+    cells = []
+    for text in columns:
+        if (needs_quotes := text.str.contains(special)).any():
+            text = text.mask(needs_quotes, '"' + text.str.replace('"', '""') + '"')
+        cells.append(pa.array(text).cast(pa.large_string()))
+    lines = pc.binary_join_element_wise(*cells, pa.scalar(separator, pa.large_string()))
+    return "\n".join([*lines.to_pylist(), ""])
+
+
+def _write_parquet(
+    batches: Iterable[pd.DataFrame],
+    sink: BinaryIO,
+    folder: Path,
+    metadata: Mapping[bytes, bytes] | None,
+) -> int:
+    """Batches wait in `folder`, since a column's type is known only after the last one."""
+    files: list[Path] = []
+    types: dict[str, list[pa.DataType]] = {}
     count = 0
     for frame in batches:
-        # pandas prints Arrow's floats with stray digits, and ignores `decimal` for them.
-        floats = {n: f"f{max(t.itemsize, 4)}" for n, t in frame.dtypes.items() if t.kind == "f"}
-        frame.astype(floats).to_csv(
-            stream,
-            header=not count,
-            index=False,
-            sep=separator,
-            decimal=decimal,
-            lineterminator="\n",
-        )
-        count += len(frame)
-    stream.flush()
-    return count
-
-
-def _write_parquet(batches: Iterable[pd.DataFrame], sink: Any, path: Path) -> int:
-    """Batches wait on disk, since a column's type is known only after the last one."""
-    with tempfile.TemporaryDirectory(prefix=".smoothflow-", dir=path.parent) as folder:
-        files: list[Path] = []
-        types: dict[str, list[pa.DataType]] = {}
-        count = 0
-        for frame in batches:
-            table = pa.Table.from_pandas(frame, preserve_index=False, nthreads=1)
-            for name, column in zip(table.column_names, table.columns, strict=True):
-                seen = types.setdefault(name, [])
-                if column.null_count < len(column):
-                    seen.append(column.type)
-            files.append(Path(folder, str(len(files))))
-            feather.write_feather(table, files[-1], compression="uncompressed")
-            count += len(table)
-        schema = pa.schema(
-            [(f.name, _common_type(types[f.name] or [f.type])) for f in table.schema]
-        )
-        with pq.ParquetWriter(sink, schema) as writer:
-            for file in files:
-                writer.write_table(_in_schema(feather.read_table(file), schema))
-                file.unlink()
+        table = pa.Table.from_pandas(frame, preserve_index=False, nthreads=1)
+        for name, column in zip(table.column_names, table.columns, strict=True):
+            seen = types.setdefault(name, [])
+            if column.null_count < len(column):
+                seen.append(column.type)
+        files.append(folder / str(len(files)))
+        feather.write_feather(table, files[-1], compression="uncompressed")
+        count += len(table)
+    if not files:
+        raise ValueError("there is no table to write")
+    fields = [
+        (field.name, _common_type(types[field.name] or [field.type])) for field in table.schema
+    ]
+    schema = pa.schema(fields, metadata)
+    with pq.ParquetWriter(sink, schema) as writer:
+        for file in files:
+            writer.write_table(_in_schema(feather.read_table(file), schema))
+            file.unlink()
     return count
 
 
@@ -112,61 +189,3 @@ def _in_schema(table: pa.Table, schema: pa.Schema) -> pa.Table:
         for column, kind in zip(table.columns, schema.types, strict=True)
     ]
     return pa.Table.from_arrays(columns, schema=schema)
-
-
-def beside(
-    table: TableFile,
-    added: pd.DataFrame,
-    path: Destination,
-    *,
-    rows: pd.Index | None = None,
-    filled: pd.DataFrame | None = None,
-) -> pd.DataFrame:
-    """The table's own cells followed by the `added` columns, row for row, to write to `path`.
-
-    `rows` picks or repeats the table's rows. `filled` holds new values for some cells, and gaps
-    for all the cells that stay as they are.
-    """
-    decimal = table.spelling.decimal
-    needs_types = output_format(path) == "parquet" and not table.typed
-    cells = _typed_where_lossless(table) if needs_types else table.cells
-    cells = (cells if rows is None else cells.loc[rows]).reset_index(drop=True)
-    for name, column in () if filled is None else filled.reset_index(drop=True).items():
-        if column.notna().any():
-            own = table.cells.columns[table.values.columns.get_loc(name)]
-            cells[own] = _with_values(cells[own], column, decimal)
-    return pd.concat([cells, added.reset_index(drop=True)], axis=1)
-
-
-def _typed_where_lossless(table: TableFile) -> pd.DataFrame:
-    """Text cells for Parquet: numbers become numbers unless digits would be lost."""
-    columns = {}
-    for (name, cells), (_, values) in zip(table.cells.items(), table.values.items(), strict=True):
-        text = cells.str.strip()
-        is_code = text.str.fullmatch(r"0[0-9]+|\+[0-9]+").any()
-        too_long = values.dtype.kind == "f" and text.str.fullmatch("-?[0-9]{16,}").any()
-        numeric = values.dtype.kind in "if" and not is_code and not too_long
-        columns[name] = values if numeric or values.isna().all() else cells.mask(text == "")
-    return pd.DataFrame(columns)
-
-
-def _with_values(cells: pd.Series, values: pd.Series, decimal: str) -> pd.Series:
-    """`cells` with `values` put in wherever there are some, in the cells' own type if it fits."""
-    if pd.api.types.is_string_dtype(cells.dtype):
-        return cells.mask(values.notna(), as_text(values, decimal))
-    merged = cells.astype(object).mask(values.notna(), values.astype(object))
-    try:
-        return merged.astype(cells.dtype)
-    except (TypeError, ValueError):
-        return merged.convert_dtypes()
-
-
-def as_text(values: pd.Series, decimal: str) -> pd.Series:
-    """Values of any types as the cells of a text file; gaps stay gaps."""
-
-    def text(value: object) -> str:
-        if isinstance(value, float):
-            return repr(float(value)).removesuffix(".0").replace(".", decimal)
-        return str(value)
-
-    return values.astype(object).map(text, na_action="ignore").astype("string[pyarrow]")

@@ -1,0 +1,174 @@
+"""Fit a table model to a file, from disk if the file is larger than memory."""
+
+import contextlib
+import itertools
+import math
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from smoothflow.atomic import PathLike
+from smoothflow.jobs import source
+from smoothflow.jobs.models import save_trained
+from smoothflow.jobs.source import (
+    Reading,
+    assignments,
+    column_name,
+    column_names,
+    table_reader,
+    whole_table,
+)
+from smoothflow.messages import Message, Option, announce, counted
+from smoothflow.outputs import check_output, check_page, is_writer
+from smoothflow.tables import FlowDensity
+from smoothflow.tables.files.streaming import ShuffledTable, Stream
+from smoothflow.tables.files.writing import scratch_folder
+from smoothflow.tables.reading import TableFile
+from smoothflow.tables.splitting import choose_held_out
+from smoothflow.training.team import current_team
+
+if TYPE_CHECKING:
+    from smoothflow.jobs.table_report import Report
+
+# More would not change the inferred columns, and would slow their inference.
+_MOST_ROWS_SAMPLED = 500_000
+
+
+@dataclass(frozen=True)
+class TableFit:
+    """A fitted `model`, the number of `rows` in its file, and the `report` if one was asked for."""
+
+    model: FlowDensity
+    rows: int
+    report: "Report | None"
+
+
+def fit_table(
+    table: PathLike,
+    output: PathLike | None = None,
+    *,
+    report: PathLike | None = None,
+    target: str | None = None,
+    sample_weight: str | None = None,
+    groups: str | None = None,
+    validation: PathLike | None = None,
+    checkpoint: PathLike | None = None,
+    seed: int | None = None,
+    credit: str = "",
+    reading: Reading = None,
+    **options: Any,
+) -> TableFit:
+    """Fit a `FlowDensity` to a file of any length, save it, and check it.
+
+    Args:
+        table: the file to read; "-" is standard input.
+        output: the model file to write, if any. A long table is shuffled on disk beside it.
+        report: the HTML page to write, if any.
+        target: model only this column, given the others.
+        sample_weight, groups: names of columns, as in `FlowDensity.fit`.
+        validation: a file to validate on, in place of rows of `table`.
+        checkpoint: a file that is written as the fit goes, and resumed from if it exists.
+        seed: makes the model and the report repeatable.
+        credit: the data's source, for the foot of the report.
+        reading: the options of `read_table`.
+        options: those of `FlowDensity`. `types` may also be texts COLUMN=KIND.
+    """
+    check_output(output, inputs=[table, validation, report, checkpoint])
+    check_page(report, inputs=[table, validation, checkpoint])
+    text, seed = _declared_words(options.get("types")), current_team().common_seed(seed, checkpoint)
+    reader = table_reader(table, reading, text=text)
+    # Whole-row flows train on rows in memory only.
+    can_stream = options.get("model", "columns") == "columns"
+    batches = reader.batches(source.CELLS_IN_MEMORY if can_stream else math.inf)
+    start = deque(itertools.islice(batches, 2))
+    known = list(start[0].values.columns)
+    keywords: dict[str, Any] = {
+        name: value and column_name(name, value, known)
+        for name, value in {"sample_weight": sample_weight, "groups": groups}.items()
+    }
+    options |= _roles(options, target, known, reserved=list(keywords.values()))
+    model = FlowDensity(**options, random_state=seed)
+    further = (
+        None if validation is None else whole_table(table_reader(validation, reading, text=text))
+    )
+    keywords["validation"] = None if further is None else further.values
+
+    with contextlib.ExitStack() as stack:
+        if len(start) == 1:
+            sample = start.pop()
+            rows, count = sample.values, len(sample.values)
+        else:
+            folder = Path(stack.enter_context(scratch_folder(output)))
+            announce(f"{reader.name} is large, so its rows are shuffled on disk, in {folder}.")
+            random = np.random.default_rng(seed)
+            every = itertools.chain((start.popleft() for _ in range(2)), batches)
+            shuffled = ShuffledTable(reader, every, folder, random)
+            sample, rows, keywords = _streamed(shuffled, model, keywords, random)
+            count = shuffled.rows
+        announce(f"Fitting {counted(count, 'row')} of {sample.name}.")
+        model.fit(rows, checkpoint=checkpoint, **keywords)
+    save_trained(model, output, model._fitted.result)
+    if report is None or not is_writer():
+        return TableFit(model, count, None)
+
+    from smoothflow.jobs.table_report import report_job, write_table_report
+
+    job = report_job(output, table)
+    written = write_table_report(
+        model, sample, report, job, rows=count, validation=further, seed=seed, footer=credit
+    )
+    return TableFit(model, count, written)
+
+
+def _declared_words(types: Mapping[str, str] | Sequence[str] | None) -> list[str]:
+    """The columns declared categorical, whose cells keep their spelling."""
+    if not isinstance(types, Mapping):
+        types = {name: kind for name, _, kind in (text.rpartition("=") for text in types or ())}
+    return [name.strip() for name, kind in types.items() if kind.strip() == "categorical"]
+
+
+def _roles(
+    options: Mapping[str, Any], target: str | None, known: list[str], *, reserved: list[str | None]
+) -> dict[str, Any]:
+    """The options of `FlowDensity` that name columns, checked against the file's own names."""
+    modelled = column_names("columns", options.get("columns"), known)
+    given = column_names("given", options.get("given"), known)
+    if target is not None:
+        target = column_name("target", target, known)
+        if target in given:
+            raise ValueError(
+                Message(Option("target", target), " cannot also be in ", Option("given"))
+            )
+        offered = given + modelled or [name for name in known if name not in reserved]
+        modelled, given = [target], [name for name in dict.fromkeys(offered) if name != target]
+    types = assignments("types", options.get("types"), known)
+    return {"columns": modelled or None, "given": given or None, "types": types or None}
+
+
+def _streamed(
+    table: ShuffledTable, model: FlowDensity, keywords: dict[str, Any], random: np.random.Generator
+) -> tuple[TableFile, pd.DataFrame, dict[str, Any]]:
+    """A sample of the table, and the arguments that fit `model` to it and to all other rows."""
+    size = min(max(source.CELLS_IN_MEMORY // table.columns, 2), _MOST_ROWS_SAMPLED)
+    sample = table.covering_sample(min(size / table.rows, 1))
+    rows, groups = sample.values, keywords["groups"]
+    held_groups = None
+    if groups is not None and keywords["validation"] is None:
+        # The groups are held out here, since the stream must leave them out too.
+        held = choose_held_out(rows, rows[groups], model.validation_fraction, random)
+        keywords = keywords | {"groups": None, "validation": rows[held]}
+        rows, held_groups = rows[~held], rows[groups][held].unique()
+        if groups not in [*(model.columns or ()), *(model.given or ())]:
+            model.set_params(types={**(model.types or {}), groups: "ignore"})
+
+    def is_further(values: pd.DataFrame) -> np.ndarray:
+        is_new = ~values.index.isin(sample.values.index)
+        return is_new if held_groups is None else is_new & ~values[groups].isin(held_groups)
+
+    batch = max(source.BATCH_CELLS // table.columns, 1)
+    return sample, rows, keywords | {"stream": Stream(table, batch, is_further)}
