@@ -1,6 +1,7 @@
 """Whatever PyTorch lets a user do, the fused path gives the plain path's answer or steps aside."""
 
 import copy
+import pickle
 
 import pytest
 import torch
@@ -137,3 +138,50 @@ def test_log_prob_of_a_fresh_draw_has_a_gradient_in_it():
         torch.autograd.grad(distribution.log_prob(draw).sum(), draw),
         torch.autograd.grad(flow.log_prob(copied).sum(), copied),
     )
+
+
+CHANGES = {
+    "a hook": lambda flow: (
+        flow.layers[2]
+        .network.linears[0]
+        .register_forward_hook(lambda module, inputs, output: 2 * output)
+    ),
+    "a method": lambda flow: setattr(flow.layers[2].network.linears[1], "forward", torch.sin),
+    "a weight": lambda flow: setattr(
+        flow.layers[2].network.linears[0], "bias", nn.Parameter(torch.ones(8))
+    ),
+    "its memory": lambda flow: setattr(flow.layers[1].network.value, "data", torch.ones(16)),
+    "a parametrization": lambda flow: parametrizations.orthogonal(
+        flow.layers[2].network.linears[0]
+    ),
+    "an order": lambda flow: flow.layers[3].order.copy_(torch.tensor([1, 0, 3, 2])),
+    "a family": lambda flow: setattr(flow.layers[4], "family", sf.SinhConjugation(1)),
+    "a layer": lambda flow: flow.layers.append(perturbed(Coupling(4))),
+    "the layers": lambda flow: setattr(flow, "layers", flow.layers[:3]),
+    "the mode": lambda flow: flow.train(),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_change_between_two_calls_is_seen(change):
+    family = sf.Chain(sf.Affine(), sf.Affine())
+    flow = perturbed(sf.coupling_flow(4, layers=2, hidden=(8, 8), family=family, dropout=0.2))
+    x = torch.randn(9, 4)
+
+    def scores():
+        torch.manual_seed(0)
+        return flow.log_prob(x)
+
+    before = flow.eval().log_prob(x)
+    CHANGES[change](flow)
+    fused, plain = both_ways(scores)
+    torch.testing.assert_close(fused, plain, atol=1e-3, rtol=1e-3)
+    assert not torch.allclose(fused, before)
+
+
+def test_a_copy_of_a_flow_uses_its_own_weights():
+    flow, x = sf.coupling_flow(4, layers=2, hidden=(8,)), torch.randn(9, 4)
+    before = flow.log_prob(x)
+    for twin in copy.deepcopy(flow), pickle.loads(pickle.dumps(flow)):
+        assert not torch.allclose(perturbed(twin).log_prob(x), before)
+    assert torch.equal(flow.log_prob(x), before)

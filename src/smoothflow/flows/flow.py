@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from smoothflow.flows.bases import Base
 from smoothflow.flows.chunks import in_chunks
 from smoothflow.layers import Layer, Standardize
-from smoothflow.layers.sequence import apply_layers
+from smoothflow.layers.sequence import LayerRunner
 from smoothflow.storage import stored
 from smoothflow.validation import require_count
 
@@ -63,6 +63,7 @@ class Flow(nn.Module):
         super().__init__()
         self.base = base
         self.layers = nn.ModuleList(layers)
+        self._runner = LayerRunner()
         self.embedding = embedding
         self.context_axes = require_count("context_axes", context_axes, least=0)
 
@@ -152,10 +153,10 @@ class Flow(nn.Module):
                 x = self._map_rows(layer, x, context)[0]
 
     def _encode(self, value: Tensor, context: Tensor | None) -> tuple[Tensor, Tensor]:
-        return apply_layers(self.layers, value, context, inverse=False)
+        return self._runner.apply(self.layers, value, context, inverse=False)
 
     def _decode(self, value: Tensor, context: Tensor | None) -> tuple[Tensor, Tensor]:
-        return apply_layers(list(self.layers)[::-1], value, context, inverse=True)
+        return self._runner.apply(self.layers, value, context, inverse=True)
 
     def _noise(self, n: int, context: Tensor | None, generator: torch.Generator | None) -> Tensor:
         context = self._checked_context(context)

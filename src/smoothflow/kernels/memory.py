@@ -6,11 +6,13 @@ answer or PyTorch's own error.
 """
 
 from collections.abc import Sequence
+from operator import attrgetter
 
 import torch
 from torch import Tensor, nn
 
-_ORDINARY = (Tensor, nn.Parameter)
+_ORDINARY = frozenset((Tensor, nn.Parameter))
+_FORMAT, _SHAPE = attrgetter("dtype", "is_cpu", "is_nested"), attrgetter("shape")
 
 
 class Unreadable(Exception):
@@ -48,6 +50,22 @@ def address(tensor: Tensor, shape: Sequence[int]) -> int:
     if not (is_readable(tensor) and tensor.shape == shape and tensor.is_contiguous()):
         raise Unreadable
     return tensor.data_ptr()
+
+
+def addresses(tensors: Sequence[Tensor], shapes: Sequence[tuple[int, ...]]) -> list[int]:
+    """`address` of each tensor. One test at a time over all of them takes half as long."""
+    if not (
+        _ORDINARY.issuperset(map(type, tensors))
+        and set(map(_FORMAT, tensors)) == {(torch.float32, True, False)}
+        and all(map(torch._C._has_storage, tensors))
+        and not any(map(Tensor.is_neg, tensors))
+        and all(map(Tensor.is_contiguous, tensors))
+        and list(map(_SHAPE, tensors)) == shapes
+    ):
+        raise Unreadable
+    starts = list(map(Tensor.data_ptr, tensors))
+    require(all(starts) or all(map(is_readable, tensors)))
+    return starts
 
 
 def laid_out_like(source: Tensor, gradient: Tensor) -> Tensor:

@@ -66,12 +66,9 @@ class MaskedMLP(MLP):
         names = ("features", "context", "n_params", "hidden", "dropout")
         return {name: getattr(self, name) for name in names}
 
-    def weights_and_biases(self) -> list[Tensor] | None:
-        tensors, linears = super().weights_and_biases(), list[Any](self.linears)
-        if tensors is not None:
-            pairs = zip(tensors[::2], linears, strict=True)
-            tensors[::2] = [weight * linear.mask for weight, linear in pairs]
-        return tensors
+    def masks(self) -> list[Tensor]:
+        linears: Any = self.linears
+        return [linear.mask for linear in linears]
 
 
 @stored("autoregressive")
@@ -136,11 +133,11 @@ class Autoregressive(Layer):
             x, log_det = torch.cat([x, column], -1), log_det + log_slope.squeeze(-1)
         return x, log_det
 
-    def step(self, value: Tensor, context: Tensor | None, inverse: bool) -> Step | None:
-        return None if inverse else self._conditioned().step(value, context, inverse)
+    def step(self, inverse: bool) -> Step | None:
+        return None if inverse else self._conditioned().step(inverse)
 
     def _conditioned(self) -> Conditioned:
-        return Conditioned(self.family, self.network, self.features, 0, self.context)
+        return Conditioned(self.family, self.network, self.features, self.features, 0, self.context)
 
     def _raw_of_next(self, earlier: Tensor, context: Tensor | None) -> Tensor:
         index = earlier.shape[-1]

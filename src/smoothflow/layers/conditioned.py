@@ -1,7 +1,7 @@
 """A family whose parameters a network computes from the same row: the heart of two layers."""
 
-from collections.abc import Callable
-from functools import cache, partial
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -11,10 +11,12 @@ from torch import Tensor, nn
 from smoothflow.families import Family
 from smoothflow.families.base import members_of
 from smoothflow.kernels.dispatch import should_fuse
+from smoothflow.kernels.dropout import Dropout
 from smoothflow.kernels.member import Wiring
-from smoothflow.kernels.networks.runs import Step, apply_run
+from smoothflow.kernels.networks.runs import FusedRun, Step
 from smoothflow.layers.networks import (
     MLP,
+    Constant,
     is_unmodified,
     join_context,
     raw_parameters,
@@ -30,14 +32,15 @@ class Conditioned(NamedTuple):
 
     family: Family
     network: nn.Module
+    features: int
     seen: int
     kept: int
     context: int
 
     def apply(self, value: Tensor, context: Tensor | None, inverse: bool) -> tuple[Tensor, Tensor]:
         """The mapped rows and their log determinants, from one fused call where one applies."""
-        if are_fusable_rows(value) and (step := self.step(value, context, inverse)):
-            return apply_run([step], value, context)
+        if are_fusable_rows(value) and (step := self.step(inverse)):
+            return FusedRun(self.features, [step])(value, context)
         return self._plain(self.network, value, context, inverse)
 
     def _plain(
@@ -57,28 +60,35 @@ class Conditioned(NamedTuple):
         joined = torch.cat([kept.movedim(-1, 0), moved.movedim(-1, 0)]).movedim(0, -1)
         return joined, log_slope.sum(-1)
 
-    def step(self, value: Tensor, context: Tensor | None, inverse: bool) -> Step | None:
-        """This layer as a part of a fused run on rows like `value`, if it can be one."""
+    def step(self, inverse: bool) -> Step | None:
+        """This layer as a part of a fused run, if it can be one."""
         network, members = self.network, members_of(self.family)
-        if not members or not isinstance(network, MLP) or not _is_perceptron(network):
+        if not members or not is_unmodified(network):
             return None
-        rows, features = value.shape
-        if self.context and (context is None or context.shape != (rows, self.context)):
-            return None
-        outputs = (features - self.kept) * self.family.n_params
-        widths = (self.seen + self.context, *network.hidden, outputs)
-        if not _is_worth_fusing(widths) or (weights := network.weights_and_biases()) is None:
-            return None
-        if len(weights) != 2 * (len(widths) - 1):
-            return None
-        dropout = network.draw_dropout()
+        outputs = (self.features - self.kept) * self.family.n_params
+        wiring = Wiring(members, inverse, self.seen, self.kept, (self.seen + self.context, outputs))
 
-        def plain(value: Tensor, context: Tensor, *weights: Tensor) -> tuple[Tensor, Tensor]:
+        def plain(
+            value: Tensor,
+            context: Tensor | None,
+            dropout: Dropout | None,
+            weights: Sequence[Tensor],
+        ) -> tuple[Tensor, Tensor]:
             return self._plain(partial(run_perceptron, weights, dropout), value, context, inverse)
 
-        rate = dropout.rate if dropout else 0.0
-        wiring = Wiring(members, inverse, self.seen, self.kept, widths, rate)
-        return Step(wiring, weights, plain, dropout)
+        if type(network) is Constant and wiring.widths[0] == 0:
+            # A linear map of no inputs gives its bias.
+            bias = network._parameters.get("value")
+            return None if bias is None else Step(wiring, plain, [bias.new_empty(outputs, 0), bias])
+        if not isinstance(network, MLP) or type(network).forward is not MLP.forward:
+            return None
+        widths = (wiring.widths[0], *network.hidden, outputs)
+        weights = network.weights_and_biases() or []
+        size = sum(before * after for before, after in pairwise(widths))
+        if len(weights) != 2 * (len(widths) - 1) or size > _MOST_FUSED_WEIGHTS:
+            return None
+        wiring = wiring._replace(widths=widths, dropout=network.active_dropout())
+        return Step(wiring, plain, weights, network.masks())
 
 
 def are_fusable_rows(value: Tensor) -> bool:
@@ -88,8 +98,3 @@ def are_fusable_rows(value: Tensor) -> bool:
 def _is_perceptron(network: MLP) -> bool:
     """Whether the weights alone describe a call."""
     return type(network).forward is MLP.forward and is_unmodified(network)
-
-
-@cache
-def _is_worth_fusing(widths: tuple[int, ...]) -> bool:
-    return sum(before * after for before, after in pairwise(widths)) <= _MOST_FUSED_WEIGHTS

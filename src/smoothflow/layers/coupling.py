@@ -62,8 +62,9 @@ class Coupling(Layer):
     def inverse(self, z: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
         return self._conditioned().apply(z, context, True)
 
-    def step(self, value: Tensor, context: Tensor | None, inverse: bool) -> Step | None:
-        return self._conditioned().step(value, context, inverse)
+    def step(self, inverse: bool) -> Step | None:
+        return self._conditioned().step(inverse)
 
     def _conditioned(self) -> Conditioned:
-        return Conditioned(self.family, self.network, self.passive, self.passive, self.context)
+        sizes = self.features, self.passive, self.passive, self.context
+        return Conditioned(self.family, self.network, *sizes)

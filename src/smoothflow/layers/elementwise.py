@@ -7,7 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from smoothflow.families import Family, resolve_family
+from smoothflow.kernels.networks.runs import Step
 from smoothflow.layers.base import Layer
+from smoothflow.layers.conditioned import Conditioned
 from smoothflow.layers.networks import (
     HIDDEN,
     NetworkFactory,
@@ -66,3 +68,7 @@ class Elementwise(Layer):
     def inverse(self, z: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
         x, log_slope = self.family.inverse(z, self.raw(context))
         return x, log_slope.sum(-1)
+
+    def step(self, inverse: bool) -> Step | None:
+        sizes = self.features, 0, 0, self.context
+        return Conditioned(self.family, self.network, *sizes).step(inverse)

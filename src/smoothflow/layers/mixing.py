@@ -62,12 +62,12 @@ class Permutation(VectorLayer):
     def inverse(self, z: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
         return _take(z, self.order.argsort())
 
-    def step(self, value: Tensor, context: Tensor | None, inverse: bool) -> Step | None:
+    def step(self, inverse: bool) -> Step | None:
         order = self.order.tolist()
-        if sorted(order) != list(range(value.shape[1])):
+        if sorted(order) != list(range(self.features)):
             return None
         order = sorted(order, key=order.__getitem__) if inverse else order
-        return Step(tuple(order), (), self.inverse if inverse else self.forward)
+        return Step(tuple(order), lambda value, *_: (self.inverse if inverse else self)(value))
 
 
 def _take(value: Tensor, order: Tensor) -> tuple[Tensor, Tensor]:

@@ -48,8 +48,10 @@ class MLP(nn.Module):
         return {name: getattr(self, name) for name in ("inputs", "outputs", "hidden", "dropout")}
 
     def forward(self, x: Tensor) -> Tensor:
-        weights, dropout = self.weights_and_biases(), self.draw_dropout()
+        weights, dropout = self.weights_and_biases(), draw_dropout(self.active_dropout())
         if weights is not None:
+            for index, mask in enumerate(self.masks()):
+                weights[2 * index] = weights[2 * index] * mask
             return run_perceptron(weights, dropout, x)
         return _through([partial(_call_on_columns, each) for each in self.linears], dropout, x)
 
@@ -59,9 +61,8 @@ class MLP(nn.Module):
         Hooks and parametrizations, such as `spectral_norm`, act only in a call.
         """
         tensors: list[Tensor] = []
-        # A module's own tables are read, since its attributes would take most of one row's time.
-        linears: Any = self._modules["linears"]
-        for linear in linears._modules.values():
+        linears: Any = self.linears
+        for linear in linears:
             own = linear._parameters
             weight, bias = own.get("weight"), own.get("bias")
             is_plain = type(linear) is self.linear and is_unmodified(linear)
@@ -70,32 +71,43 @@ class MLP(nn.Module):
             tensors += weight, bias
         return tensors
 
-    def draw_dropout(self) -> Dropout | None:
-        """The mask of one pass, if there is to be one."""
-        return draw_dropout(self.dropout if self.training else 0.0)
+    def masks(self) -> list[Tensor]:
+        """What each weight is multiplied by, in a network that is not fully connected."""
+        return []
+
+    def active_dropout(self) -> float:
+        """The share of the hidden units that a call drops."""
+        return self.dropout if self.training else 0.0
+
+
+def hook_tables(module: nn.Module) -> tuple[dict[int, Any], ...]:
+    """Where PyTorch keeps the hooks that a call of `module` runs: its own, and the global ones."""
+    return (
+        module._forward_hooks,
+        module._forward_pre_hooks,
+        module._backward_hooks,
+        module._backward_pre_hooks,
+        torch_modules._global_forward_hooks,
+        torch_modules._global_forward_pre_hooks,
+        torch_modules._global_backward_hooks,
+        torch_modules._global_backward_pre_hooks,
+    )
 
 
 def is_unmodified(module: nn.Module) -> bool:
     """Whether a call would run only its class's own code, with no hook or replaced method."""
-    own = module.__dict__
-    return not (
-        own["_forward_hooks"]
-        or own["_forward_pre_hooks"]
-        or own["_backward_hooks"]
-        or own["_backward_pre_hooks"]
-        or "forward" in own
-        or "inverse" in own
-        or torch_modules._global_forward_hooks
-        or torch_modules._global_forward_pre_hooks
-        or torch_modules._global_backward_hooks
-        or torch_modules._global_backward_pre_hooks
-    )
+    replaced = "forward" in module.__dict__ or "inverse" in module.__dict__
+    return not replaced and not any(hook_tables(module))
 
 
 def run_perceptron(tensors: Sequence[Tensor], dropout: Dropout | None, x: Tensor) -> Tensor:
     """An `MLP` as a function of its weights and biases."""
     pairs = zip(tensors[::2], tensors[1::2], strict=True)
     return _through([partial(_apply_to_columns, *pair) for pair in pairs], dropout, x)
+
+
+def _as_rows(x: Tensor) -> Tensor:
+    return x.flatten(0, -2) if x.ndim > 1 else x[None]
 
 
 def _apply_to_columns(weight: Tensor, bias: Tensor, columns: Tensor) -> Tensor:
@@ -109,7 +121,7 @@ def _call_on_columns(module: nn.Module, columns: Tensor) -> Tensor:
 def _through(
     maps: Sequence[Callable[[Tensor], Tensor]], dropout: Dropout | None, x: Tensor
 ) -> Tensor:
-    columns, units = maps[0](x.reshape(-1, x.shape[-1]).T), 0
+    columns, units = maps[0](_as_rows(x).T), 0
     for linear in maps[1:]:
         hidden = silu(columns) if dropout is None else dropout(silu(columns), units)
         columns, units = linear(hidden), units + hidden.shape[0]
@@ -183,7 +195,7 @@ def raw_parameters(
     """
     if isinstance(network, Constant):
         return network(inputs).view(n_params, elements).T
-    outputs = network(inputs.reshape(-1, inputs.shape[-1]))
+    outputs = network(_as_rows(inputs))
     if outputs.shape[-1] != elements * n_params:
         raise ValueError(
             f"the network must give {elements * n_params} outputs, not {outputs.shape[-1]}"

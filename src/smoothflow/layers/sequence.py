@@ -1,37 +1,117 @@
 """Layers applied one after another, with neighbours fused into one call where they allow it."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterator
+from itertools import chain, groupby
+from operator import is_
+from typing import Any, NamedTuple
 
-from torch import Tensor
+from torch import Tensor, nn
 
-from smoothflow.kernels.networks.runs import Step, apply_run
+from smoothflow.families import Chain, Family
+from smoothflow.kernels.dispatch import is_transformed
+from smoothflow.kernels.networks.runs import FusedRun
 from smoothflow.layers.autoregressive import Autoregressive
 from smoothflow.layers.conditioned import are_fusable_rows
 from smoothflow.layers.coupling import Coupling
+from smoothflow.layers.elementwise import Elementwise
 from smoothflow.layers.mixing import Permutation
-from smoothflow.layers.networks import is_unmodified
+from smoothflow.layers.networks import hook_tables, is_unmodified
 
 # Not their subclasses, which may have changed the map.
-_FUSABLE = (Autoregressive, Coupling, Permutation)
+_FUSABLE = (Autoregressive, Coupling, Elementwise, Permutation)
 
 
-def apply_layers(
-    layers: Iterable[Any], value: Tensor, context: Tensor | None, *, inverse: bool
-) -> tuple[Tensor, Tensor]:
-    """A batch after each layer in the given order, and the sum of the log determinants."""
-    total = value.new_zeros(value.shape[0])
-    run: list[Step] = []
-    ended: list[Any] = [*layers, None]
-    for layer in ended:
-        may_fuse = type(layer) in _FUSABLE and (run or are_fusable_rows(value))
-        if may_fuse and is_unmodified(layer) and (step := layer.step(value, context, inverse)):
-            run.append(step)
-            continue
-        if run:
-            value, log_det = apply_run(run, value, context)
-            total, run = total + log_det, []
-        if layer is not None:
-            value, log_det = layer.inverse(value, context) if inverse else layer(value, context)
-            total = total + log_det
-    return value, total
+class _Stretch(NamedTuple):
+    """Neighbouring layers, and the call that stands for them all, if there is one."""
+
+    layers: list[Any]
+    fused: FusedRun | None = None
+
+
+class _Snapshot:
+    """All that decides how layers are fused. Comparing it is ten times as fast as deciding."""
+
+    def __init__(self, layers: nn.ModuleList) -> None:
+        fusable: list[Any] = [layer for layer in layers if type(layer) in _FUSABLE]
+        modules = [module for layer in fusable for module in layer.modules()]
+        owners = [layer for layer in fusable if type(layer) is not Permutation]
+        families = {id(each): each for layer in owners for each in _links(layer.family)}.values()
+        self.objects = [*layers, *modules]
+        # Of a linear map or a list, the attributes matter only if a method is added to them.
+        described = [each for each in modules if not isinstance(each, nn.Linear | nn.ModuleList)]
+        self.tables: list[Any] = [layers._modules, *map(vars, [*described, *families])]
+        contents = [t for each in modules for t in (each._modules, each._parameters, each._buffers)]
+        self.tables += filter(None, contents)
+        hooks = {id(table): table for each in modules for table in hook_tables(each)}
+        self.counted = [*self.tables, *map(vars, modules), *hooks.values()]
+        self.orders = [layer.order for layer in fusable if type(layer) is Permutation]
+        self.layers, self.values, self.summary = layers, list(self._values()), self._summary()
+
+    def _values(self) -> Iterator[Any]:
+        return chain.from_iterable(map(dict.values, self.tables))
+
+    def _summary(self) -> list[Any]:
+        return [*map(type, self.objects), *map(len, self.counted), *map(Tensor.tolist, self.orders)]
+
+    def holds_for(self, layers: nn.ModuleList) -> bool:
+        return (
+            layers is self.layers
+            and layers._modules is self.tables[0]
+            and self._summary() == self.summary
+            and all(map(is_, self._values(), self.values))
+        )
+
+
+def _links(family: Family) -> Iterator[Family]:
+    yield family
+    if isinstance(family, Chain):
+        yield from chain.from_iterable(map(_links, family.families))
+
+
+class LayerRunner:
+    """Applies a flow's layers, and remembers how to fuse them for as long as none changes."""
+
+    def __init__(self) -> None:
+        self.plans: dict[bool, tuple[_Snapshot, list[_Stretch]]] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        """A copy of a flow has layers of its own, and so starts afresh."""
+        return LayerRunner, ()
+
+    def apply(
+        self, layers: nn.ModuleList, value: Tensor, context: Tensor | None, *, inverse: bool
+    ) -> tuple[Tensor, Tensor]:
+        """A batch after all the layers, last first if `inverse`, and its log determinants."""
+        total = value.new_zeros(value.shape[0])
+        for own, fused in self._plan(layers, inverse):
+            if fused is not None and are_fusable_rows(value):
+                value, log_det = fused(value, context)
+                total = total + log_det
+                continue
+            for layer in own:
+                value, log_det = layer.inverse(value, context) if inverse else layer(value, context)
+                total = total + log_det
+        return value, total
+
+    def _plan(self, layers: nn.ModuleList, inverse: bool) -> list[_Stretch]:
+        if is_transformed():
+            return [_Stretch(_in_order(layers, inverse))]
+        plan = self.plans.get(inverse)
+        if plan is None or not plan[0].holds_for(layers):
+            plan = self.plans[inverse] = _Snapshot(layers), list(_stretches(layers, inverse))
+        return plan[1]
+
+
+def _in_order(layers: nn.ModuleList, inverse: bool) -> list[Any]:
+    return list(layers)[:: -1 if inverse else 1]
+
+
+def _stretches(layers: nn.ModuleList, inverse: bool) -> Iterator[_Stretch]:
+    pairs = [
+        (layer, layer.step(inverse) if type(layer) in _FUSABLE and is_unmodified(layer) else None)
+        for layer in _in_order(layers, inverse)
+    ]
+    for features, group in groupby(pairs, lambda pair: pair[1] and pair[0].features):
+        own, steps = map(list[Any], zip(*group, strict=True))
+        has_network = features and any(step.weights for step in steps)
+        yield _Stretch(own, FusedRun(features, steps) if has_network else None)

@@ -38,8 +38,9 @@ from smoothflow.kernels.formulas.lanes import FLOAT_BYTES, WIDTH
     BY_RAW_OUTER_STRIDE,
     BY_RAW_PARAMETER_STRIDE,
     SUM_TILES,  # write one sum per tile, for parameters that a whole row shares
-) = range(20)
-FIELDS = 20
+    KEEPS_PATH,  # each member's results follow INPUT, where a backward pass finds them again
+) = range(21)
+FIELDS = 21
 
 _ROW = TILE * FLOAT_BYTES
 Integer = int | np.int64
@@ -77,7 +78,7 @@ def _run(job: Any) -> None:
     scratch[0], scratch[1] = 1, 0
     one = np.int64(scratch.ctypes.data)
     carry = one + _ROW
-    path = carry + 2 * _ROW
+    path, hop = carry + 2 * _ROW, np.int64(_ROW)
     gathered = path + (members + 1) * _ROW
     staged = gathered + parameters * _ROW
     tiles = (inner + TILE - 1) // TILE
@@ -101,17 +102,21 @@ def _run(job: Any) -> None:
             raw, stride = gathered, _ROW
 
         dense, repeated = np.int64(1), np.int64(0)
-        _copy(path, job[INPUT] + here, count, dense)
-        _copy(carry, one, count, repeated)
-        _copy(carry + _ROW, one + FLOAT_BYTES, count, repeated)
-        for index in range(members):
-            before, own = path + index * _ROW, raw + steps[3 * index + 2] * stride
-            arguments = (count, before, before + _ROW, carry, own, stride, staged, stride)
-            call_step(steps[3 * index], arguments, constants[index])
+        if job[KEEPS_PATH]:
+            path, hop = job[INPUT] + here, inner * FLOAT_BYTES
+        else:
+            _copy(path, job[INPUT] + here, count, dense)
+        if not (is_backward and job[KEEPS_PATH]):
+            _copy(carry, one, count, repeated)
+            _copy(carry + _ROW, one + FLOAT_BYTES, count, repeated)
+            for index in range(members):
+                before, own = path + index * hop, raw + steps[3 * index + 2] * stride
+                arguments = (count, before, before + hop, carry, own, stride, staged, stride)
+                call_step(steps[3 * index], arguments, constants[index])
         if not is_backward:
             arguments = (count, path, path, carry, raw, stride, staged, stride)
             call_step(job[FINISH], arguments, constants[0])
-            _copy(job[VALUE] + here, path + members * _ROW, count, dense)
+            _copy(job[VALUE] + here, path + members * hop, count, dense)
             _copy(job[LOG_SLOPE] + here, carry, count, dense)
             continue
 
@@ -123,9 +128,9 @@ def _run(job: Any) -> None:
         is_direct = is_whole and not job[SUM_TILES]
         out, out_stride = (target, target_stride) if is_direct else (staged, np.int64(_ROW))
         for index in range(members - 1, -1, -1):
-            before, first = path + index * _ROW, steps[3 * index + 2]
+            before, first = path + index * hop, steps[3 * index + 2]
             own, own_out = raw + first * stride, out + first * out_stride
-            arguments = (count, before, before + _ROW, carry, own, stride, own_out, out_stride)
+            arguments = (count, before, before + hop, carry, own, stride, own_out, out_stride)
             call_step(steps[3 * index + 1], arguments, constants[index])
         _copy(job[BY_INPUT] + here, carry, count, dense)
         if is_direct:

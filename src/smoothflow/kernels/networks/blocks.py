@@ -1,15 +1,14 @@
 """A perceptron's arithmetic on blocks, emitted as LLVM instructions.
 
 A block holds `WIDTH` data rows with one feature to a line, so that a line is one `Lanes`. A whole
-network runs on a block without leaving the cache, and weights are read where they lie, at any
-strides. All arguments are whole numbers: addresses, counts, and strides in bytes.
+network runs on a block without leaving the cache. All arguments are whole numbers: addresses,
+counts, and strides in bytes.
 """
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import torch
 from llvmlite import ir
 from numba.core import cgutils
 
@@ -19,10 +18,6 @@ from smoothflow.kernels.formulas.lanes import FLOAT_BYTES, FLOATS, INTEGERS, WID
 
 LINE = WIDTH * FLOAT_BYTES
 
-# The part of a product that stays in registers: 16 of AVX-512's 32, or 12 of AVX2's 16.
-_HELD_LINES, _HELD_LANES = (
-    (8, 32) if torch.backends.cpu.get_cpu_capability() == "AVX512" else (6, 16)
-)
 _SQUARE = 8
 
 
@@ -41,6 +36,9 @@ class Whole:
     def __mul__(self, other: "Whole | int") -> "Whole":
         return Whole(self.builder, self.builder.mul(self.value, self.like(other).value))
 
+    def __mod__(self, other: int) -> "Whole":
+        return Whole(self.builder, self.builder.urem(self.value, self.like(other).value))
+
     def compare(self, sign: str, other: "Whole | int") -> Any:
         return self.builder.icmp_signed(sign, self.value, self.like(other).value)
 
@@ -49,9 +47,9 @@ class Whole:
         return Whole(self.builder, least)
 
     @contextmanager
-    def counted(self, step: int = 1) -> Iterator["Whole"]:
-        """Emit a loop from zero to below this number."""
-        bounds = self.like(0).value, self.value, self.like(step).value
+    def counted(self, step: int = 1, start: "Whole | int" = 0) -> Iterator["Whole"]:
+        """Emit a loop from `start` to below this number."""
+        bounds = self.like(start).value, self.value, self.like(step).value
         with cgutils.for_range_slice(self.builder, *bounds) as (index, _):
             yield Whole(self.builder, index)
 
@@ -65,6 +63,15 @@ class Whole:
         single = self.load(1)
         return self.builder.shuffle_vector(single, single, _order([0] * lanes))
 
+    def prefetch(self) -> None:
+        """Start to bring this address into the second cache. It may be any address."""
+        pointer, integer = self._pointer(ir.IntType(8)), ir.IntType(32)
+        signature = ir.FunctionType(ir.VoidType(), [pointer.type, *[integer] * 3])
+        function = cgutils.get_or_insert_function(
+            self.builder.module, signature, "llvm.prefetch.p0"
+        )
+        self.builder.call(function, [pointer, integer(0), integer(2), integer(1)])
+
     def load_lanes(self) -> Lanes:
         return Lanes(self.builder, self.load())
 
@@ -74,44 +81,6 @@ class Whole:
 
 def _order(indices: list[int]) -> Any:
     return ir.VectorType(ir.IntType(32), len(indices))(indices)
-
-
-def multiply(
-    target: Whole,
-    target_stride: Whole,
-    lines: Whole,
-    matrix: Whole,
-    line_stride: Whole,
-    depth_stride: Whole,
-    source: Whole,
-    depth: Whole,
-    bias: Whole,
-    bias_stride: Whole,
-    adds: Whole,
-) -> None:
-    """target = matrix × source, plus one bias a line or, if `adds`, plus what target holds."""
-    builder = target.builder
-    with (
-        lines.counted(_HELD_LINES) as first,
-        lines.like(LINE).counted(_HELD_LANES * FLOAT_BYTES) as offset,
-    ):
-        # Past the end the last line is computed again, which needs no code for a ragged edge.
-        held = [(first + index).at_most(lines + -1) for index in range(_HELD_LINES)]
-        places = [target + line * target_stride + offset for line in held]
-        factors = [matrix + line * line_stride for line in held]
-        totals = []
-        for line, place in zip(held, places, strict=True):
-            fresh = (bias + line * bias_stride).load_repeated(_HELD_LANES)
-            start = builder.select(adds.compare("!=", 0), place.load(_HELD_LANES), fresh)
-            totals.append(cgutils.alloca_once_value(builder, start))
-        with depth.counted() as step:
-            values, along = (source + offset + step * LINE).load(_HELD_LANES), step * depth_stride
-            for factor, total in zip(factors, totals, strict=True):
-                weight = (factor + along).load_repeated(_HELD_LANES)
-                term = builder.fmul(weight, values, flags=("contract",))
-                builder.store(builder.fadd(builder.load(total), term, flags=("contract",)), total)
-        for place, total in zip(places, totals, strict=True):
-            place.store(builder.load(total))
 
 
 def activate(target: Whole, source: Whole, lines: Whole) -> None:
@@ -155,7 +124,7 @@ def drop(
         place.store(builder.fmul(place.load(), mask))
 
 
-def transpose(target: Whole, source: Whole) -> None:
+def transpose(target: Whole, target_stride: Whole, source: Whole) -> None:
     """Transpose `WIDTH` lines, in squares that rounds of interleaving turn over."""
     builder, half = target.builder, _SQUARE // 2
     orders = [
@@ -170,19 +139,29 @@ def transpose(target: Whole, source: Whole) -> None:
             pairs = zip(parts[:half], parts[half:], strict=True)
             parts = [builder.shuffle_vector(*pair, order) for pair in pairs for order in orders]
         for index, part in enumerate(parts):
-            (target + (lane + index) * LINE + line * FLOAT_BYTES).store(part)
+            (target + (lane + index) * target_stride + line * FLOAT_BYTES).store(part)
+
+
+def sum_of_lanes(builder: ir.IRBuilder, vector: Any) -> Any:
+    lanes = vector.type.count
+    while lanes := lanes // 2:
+        halves = (_order(list(range(start, start + lanes))) for start in (0, lanes))
+        vector = builder.fadd(*(builder.shuffle_vector(vector, vector, half) for half in halves))
+    return vector
 
 
 def add_line_sums(target: Whole, source: Whole, lines: Whole) -> None:
     """Add each line's sum to one number of `target`."""
     builder = target.builder
     with lines.counted() as line:
-        total, lanes = (source + line * LINE).load(), WIDTH
-        while lanes := lanes // 2:
-            halves = (_order(list(range(start, start + lanes))) for start in (0, lanes))
-            total = builder.fadd(*(builder.shuffle_vector(total, total, half) for half in halves))
+        total = sum_of_lanes(builder, (source + line * LINE).load())
         place = target + line * FLOAT_BYTES
         place.store(builder.fadd(place.load(1), total))
+
+
+def clear(target: Whole, lines: Whole, is_wanted: Whole) -> None:
+    with (lines * is_wanted * LINE).counted(LINE) as at:
+        (target + at).store(FLOATS(None))
 
 
 def copy(target: Whole, source: Whole, lines: Whole) -> None:
@@ -225,16 +204,3 @@ def _mover(inwards: bool) -> Callable[..., None]:
 
 
 gather, scatter = _mover(inwards=True), _mover(inwards=False)
-
-OPERATIONS: tuple[Callable[..., None], ...] = (
-    multiply,
-    activate,
-    activate_and_pull_back,
-    drop,
-    transpose,
-    add_line_sums,
-    copy,
-    add,
-    gather,
-    scatter,
-)

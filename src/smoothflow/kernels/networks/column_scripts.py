@@ -20,7 +20,6 @@ from smoothflow.kernels.networks.blocks import LINE
 from smoothflow.kernels.networks.interpreter import Argument
 from smoothflow.kernels.networks.launch import launch, room_to_save
 from smoothflow.kernels.networks.script import (
-    CARRIED,
     SAVED,
     TABLES,
     WEIGHTS,
@@ -58,12 +57,11 @@ class _ColumnScript(NetworkScript):
         (self.entries, features), *_, (self.outputs, self.width) = form.shapes
         networks = len(form.reach)
         super().__init__(
-            (features, networks * self.outputs, len(form.exposed) * self.width),
+            (features, networks * self.outputs, len(form.exposed) * self.width, 0),
             [(networks, *shape) for each in form.shapes for shape in (each, each[:1])],
         )
         self.skipped, self.depth = self.entries - self.width, len(form.shapes) - 1
-        self.carried_lines = features + WIDTH
-        self.features = Argument(CARRIED, 0, self.carried_lines * LINE)
+        self.features = self.carry(features + WIDTH)
         self.sizes = [self.entries, *[self.width] * (2 * self.depth - 1)]
         self.saved_lines = sum(self.sizes) * len(form.reach) + WIDTH if saves else 0
         self.unsaved = self.reserve(sum(self.sizes))
@@ -121,7 +119,6 @@ class _Backward(_ColumnScript):
     def __init__(self, form: Architecture) -> None:
         super().__init__(form, saves=True)
         self.by_hidden, self.by_layer = self.reserve(self.width), self.reserve(self.entries)
-        self.nothing = self.reserve(max(self.width, self.outputs))
         self.places = []
         for outputs, inputs in form.shapes:
             self.places.append(self.reserve_sums(len(form.reach) * outputs, inputs))
@@ -134,8 +131,8 @@ class _Backward(_ColumnScript):
     def add_column(self, column: int) -> None:
         before, read = self.signals(column)
         # Lanes past the last row must not keep the previous block's gradients.
-        self.add(blocks.copy, self.output, self.nothing, self.outputs)
-        self.add(blocks.copy, self.by_hidden, self.nothing, self.width)
+        self.add(blocks.clear, self.output, self.outputs, True)
+        self.add(blocks.clear, self.by_hidden, self.width, True)
         self.move_results(blocks.gather, column, self.by_hidden)
         self.add(blocks.copy, self.by_layer.shifted(self.width * LINE), self.output, self.skipped)
         for index in reversed(range(self.depth + 1)):
@@ -149,6 +146,7 @@ class _Backward(_ColumnScript):
             sums = self.matrix(index, column, weight.start, weight.stride)
             self.add_products(sums, by_output, read[index])
             own = bias.start.shifted(column * bias.stride * FLOAT_BYTES)
+            self.clear_sums(bias._replace(start=own, outputs=1))
             self.add(blocks.add_line_sums, own, by_output, sums.outputs)
             if index:
                 self.pull_back(self.by_hidden, self.weights(index, column), by_output, adds=True)
@@ -163,7 +161,7 @@ def _tables(features: Tensor, results: Sequence[Tensor]) -> list[Tensor]:
 
 def _differentiate(
     form: Architecture,
-    keys: Sequence[Tensor],
+    dropouts: Sequence[Dropout],
     saved: Tensor,
     inputs: Sequence[Tensor],
     gradients: Sequence[Tensor],
@@ -171,29 +169,29 @@ def _differentiate(
     features, *weights = inputs
     return [
         None,
-        *launch(_backward_script(form), saved, _tables(features, gradients), weights, keys),
+        *launch(_backward_script(form), saved, _tables(features, gradients), weights, dropouts),
     ]
 
 
 class _Networks(torch.autograd.Function):
     @staticmethod
     def forward(node: Any, call: Any, saves: bool, features: Tensor, *weights: Tensor) -> Any:
-        form, keys, _ = node.call = call
+        form, dropouts, _ = node.call = call
         script, rows = _forward_script(form, saves), features.shape[1]
         results = (
             features.new_empty(len(form.reach), script.outputs, rows),
             features.new_empty(len(form.exposed), script.width, rows),
         )
         saved = room_to_save(script, features.T)
-        launch(script, saved, _tables(features, results), weights, keys)
+        launch(script, saved, _tables(features, results), weights, dropouts)
         node.save_for_backward(saved, features, *weights)
         return results
 
     @staticmethod
     def backward(node: Any, *gradients: Tensor) -> Any:
-        form, keys, plain = node.call
+        form, dropouts, plain = node.call
         saved, *inputs = node.saved_tensors
-        fused = partial(_differentiate, form, keys, saved)
+        fused = partial(_differentiate, form, dropouts, saved)
         return None, None, *fused_or_plain_gradients(fused, plain, inputs, gradients)
 
 
@@ -212,7 +210,7 @@ def run_fused_networks(
     require(features.ndim == 2 and all(each.ndim == 3 for each in weights[::2]))
     shapes = tuple((each.shape[1], each.shape[2]) for each in weights[::2])
     form = Architecture(tuple(reach), tuple(exposed), shapes, dropout.rate if dropout else 0.0)
-    call = form, [dropout.key] if dropout else [], plain
+    call = form, [dropout] if dropout else [], plain
     dense = (each.contiguous() for each in weights)
     outputs, hidden = _Networks.apply(call, torch.is_grad_enabled(), features, *dense)
     return outputs, hidden

@@ -9,16 +9,37 @@ from array import array
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
 from smoothflow.kernels.cpu.compiler import compile_function, once
 from smoothflow.kernels.cpu.pointers import integers, take_ticket
-from smoothflow.kernels.networks.blocks import LINE, OPERATIONS, Whole
+from smoothflow.kernels.networks import blocks, products
+from smoothflow.kernels.networks.blocks import LINE, Whole
+
+OPERATIONS: tuple[Callable[..., None], ...] = (
+    products.multiply,
+    products.multiply_transposed,
+    products.add_outer_products,
+    products.multiply_first_row,
+    blocks.activate,
+    blocks.activate_and_pull_back,
+    blocks.drop,
+    blocks.transpose,
+    blocks.add_line_sums,
+    blocks.clear,
+    blocks.copy,
+    blocks.add,
+    blocks.gather,
+    blocks.scatter,
+)
 
 # A job is an array of int64: these fields, and then whatever its script refers to.
 TICKET, ZERO, SCRIPT, BLOCKS, SHARES, WORKSPACE, WORKSPACE_BYTES, FIELDS = range(8)
+# Not a field of the job: one for the first of a thread's blocks, and zero for the others.
+IS_FIRST = -1
 
 ARGUMENT_BYTES = 2 * LINE
 """The start of a workspace, where an operation's arguments are put together."""
@@ -46,12 +67,22 @@ class Script:
         self.workspace_bytes = ARGUMENT_BYTES
 
     def reserve(self, lines: int) -> Argument:
+        """Lines of each thread's workspace. They are zero when the script reaches this point."""
+        place = self.reserve_uncleared(lines)
+        self.clear_once(place, lines)
+        return place
+
+    def reserve_uncleared(self, lines: int) -> Argument:
         place = Argument(WORKSPACE, self.workspace_bytes)
         self.workspace_bytes += lines * LINE
         return place
 
+    def clear_once(self, place: Argument, lines: int) -> None:
+        """Zero lines of the workspace just before their first use, while they stay cached."""
+        self.add(blocks.clear, place, lines, Argument(IS_FIRST))
+
     def add(self, operation: Callable[..., None] | int, *arguments: Argument | int) -> None:
-        """Append one of `blocks.OPERATIONS`, or the address of a C function of an int64 array."""
+        """Append one of the `OPERATIONS`, or the address of a C function of an int64 array."""
         code = operation if isinstance(operation, int) else OPERATIONS.index(operation) + 1
         self.words[-1] = code
         self.words.append(len(arguments))
@@ -88,22 +119,26 @@ _perform: Any = intrinsic(_perform_intrinsic)
 
 
 def _interpret(job: Any) -> None:
-    words, blocks, shares = integers(job[SCRIPT]), job[BLOCKS], job[SHARES]
+    words, total, shares = integers(job[SCRIPT]), job[BLOCKS], job[SHARES]
     while True:
         share = take_ticket(job)
         if share >= shares:
             break
         workspace = job[WORKSPACE] + share * job[WORKSPACE_BYTES]
         arguments = integers(workspace)
-        section = at = 0
+        first, section = share * total // shares, 0
+        at = 0
         while words[section] != 0:
-            for block in range(share * blocks // shares, (share + 1) * blocks // shares):
+            for block in range(first, (share + 1) * total // shares):
                 at = section
                 while words[at] != 0:
                     code, count = words[at], words[at + 1]
                     at += 2
                     for index in range(count):
-                        base = workspace if words[at] == WORKSPACE else job[words[at]]
+                        if words[at] == IS_FIRST:
+                            base = np.int64(block == first)
+                        else:
+                            base = workspace if words[at] == WORKSPACE else job[words[at]]
                         arguments[index] = base + words[at + 1] + block * words[at + 2]
                         at += 3
                     _perform(code, arguments)

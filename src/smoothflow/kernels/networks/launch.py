@@ -1,47 +1,67 @@
 """Hand a script of networks, with its tensors, to the interpreter."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 
 import torch
 from torch import Tensor
 
 from smoothflow.kernels.cpu import threads
+from smoothflow.kernels.dropout import Dropout
 from smoothflow.kernels.formulas.lanes import FLOAT_BYTES, WIDTH
-from smoothflow.kernels.memory import address, strided_address
+from smoothflow.kernels.memory import address, addresses, require, strided_address
+from smoothflow.kernels.networks.blocks import LINE
 from smoothflow.kernels.networks.interpreter import compile_interpreter
-from smoothflow.kernels.networks.script import TABLES, NetworkScript
+from smoothflow.kernels.networks.script import NetworkScript
 from smoothflow.kernels.networks.sums import add_shares
 
 
-def room_to_save(script: NetworkScript, table: Tensor) -> Tensor:
+def room_to_save(script: NetworkScript, table: Tensor) -> Tensor | None:
+    """Where a forward pass on these rows leaves what the backward pass needs, if it does."""
+    if not script.saved_lines:
+        return None
     return table.new_empty(-(-len(table) // WIDTH), script.saved_lines, WIDTH)
 
 
 def launch(
     script: NetworkScript,
-    saved: Tensor,
+    saved: Tensor | None,
     tables: Sequence[Tensor],
     weights: Sequence[Tensor],
-    keys: Sequence[Tensor],
+    dropouts: Sequence[Dropout],
 ) -> list[Tensor]:
-    """Run a script, and return the weights' gradients if it sums them.
-
-    `tables` have shape `(rows, features)` and any strides. `keys` are those of the dropout masks.
-    """
+    """Run a script on `tables`, whose first axis is the rows. Returns the weights' gradients."""
     rows = tables[0].shape[0]
     blocks = -(-rows // WIDTH)
     shares = min(torch.get_num_threads(), blocks)
-    workspace = saved.new_zeros(shares, script.workspace_bytes // FLOAT_BYTES)
-    carried = saved.new_zeros(blocks, script.carried_lines, WIDTH)
-    fields = [0, 0, script.words.buffer_info()[0], blocks, shares]
-    fields += [address(workspace, workspace.shape), script.workspace_bytes, rows]
-    fields += [address(saved, (blocks, script.saved_lines, WIDTH)), address(carried, carried.shape)]
-    for table, features in zip(tables, script.table_features, strict=True):
-        start = strided_address(table, (rows, features))
-        row_stride, feature_stride = table.stride()
-        fields += [start, row_stride * FLOAT_BYTES, feature_stride * FLOAT_BYTES]
-    fields += [0, 0, 0] * (len(TABLES) - len(tables))
-    fields += [address(*pair) for pair in zip(weights, script.weight_shapes, strict=True)]
-    fields += map(int, keys)
+    own_bytes = shares * script.workspace_bytes
+    size = (own_bytes + blocks * script.carried_lines * LINE) // FLOAT_BYTES
+    memory = torch.empty(size, dtype=torch.float32, device="cpu")
+    start = address(memory, (size,))
+    fields = [
+        0,
+        0,
+        script.words.buffer_info()[0],
+        blocks,
+        shares,
+        start,
+        script.workspace_bytes,
+        rows,
+    ]
+    require((saved is None) == (script.saved_lines == 0))
+    fields.append(0 if saved is None else address(saved, (blocks, script.saved_lines, WIDTH)))
+    fields.append(start + own_bytes)
+    for table, features in zip_longest(tables, script.table_features):
+        if features == 0:
+            fields += 0, 0, 0
+        else:
+            fields.append(strided_address(table, (rows,) if features is None else (rows, features)))
+            strides = table.stride()
+            fields += strides[0] * FLOAT_BYTES, strides[-1] * FLOAT_BYTES
+    fields += addresses(weights, script.weight_shapes)
+    fields += [int(each.key) for each in dropouts]
     threads.run(compile_interpreter().address, fields, shares)
-    return add_shares(workspace, script.sums, script.weight_shapes) if script.sums else []
+    if not script.sums:
+        return []
+    workspace = memory[: own_bytes // FLOAT_BYTES].view(shares, -1)
+    return add_shares(workspace, script.sums, script.weight_shapes)

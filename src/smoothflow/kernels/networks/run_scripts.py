@@ -5,7 +5,7 @@ it. Between sections a block's features are carried in lines that a permutation 
 """
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -14,15 +14,15 @@ from torch import Tensor
 
 from smoothflow.kernels.cpu import driver
 from smoothflow.kernels.cpu.families import program_of
-from smoothflow.kernels.formulas.lanes import WIDTH
+from smoothflow.kernels.dropout import Dropout
+from smoothflow.kernels.formulas.lanes import FLOAT_BYTES, WIDTH
 from smoothflow.kernels.member import Run, Wiring
 from smoothflow.kernels.memory import require
-from smoothflow.kernels.networks import blocks
+from smoothflow.kernels.networks import blocks, products
 from smoothflow.kernels.networks.blocks import LINE
 from smoothflow.kernels.networks.interpreter import Argument
 from smoothflow.kernels.networks.launch import launch, room_to_save
 from smoothflow.kernels.networks.script import (
-    CARRIED,
     SAVED,
     TABLES,
     WEIGHTS,
@@ -46,6 +46,7 @@ class _Layer(NamedTuple):
     moved: list[Argument]
     """The carried lines that its network reads, and those that it maps."""
     values: Argument
+    """What it maps, and then what each member of its family makes of that."""
     signals: list[Argument]
     """The network's inputs, and then each linear map's outputs."""
     mask: int
@@ -61,7 +62,8 @@ def _is_consistent(run: Run, step: Wiring | tuple[int, ...]) -> bool:
         and 0 <= step.seen <= run.features
         and step.widths[0] in (step.seen, step.seen + run.context)
         and step.widths[-1] == (run.features - step.kept) * parameters
-        and min(step.widths) > 0
+        and step.widths[0] >= 0
+        and min(step.widths[1:]) > 0
     )
 
 
@@ -71,13 +73,14 @@ class _RunScript(NetworkScript):
         require(bool(wirings) and all(_is_consistent(run, step) for step in run.steps))
         pairs = [pair for each in wirings for pair in pairwise(each.widths)]
         shapes = [shape for pair in pairs for shape in (pair[::-1], pair[1:])]
-        super().__init__((run.features, run.context, run.features, 1), shapes)
-        self.carried_lines = run.features + run.context + 1
-        carried = lines_from(Argument(CARRIED, 0, self.carried_lines * LINE), self.carried_lines)
+        super().__init__((run.features, run.context, run.features, None), shapes)
+        lines = run.features + run.context + 1
+        carried = lines_from(self.carry(lines), lines)
         features, self.context = carried[: run.features], carried[run.features : -1]
         self.entering, self.log_det = features, carried[-1]
 
-        sizes = [[run.features - each.kept, *each.widths] for each in wirings]
+        paths = [(run.features - each.kept) * (len(each.members) + 1) for each in wirings]
+        sizes = [[path, *each.widths] for path, each in zip(paths, wirings, strict=True)]
         self.saved_lines = sum(map(sum, sizes)) + WIDTH if saves else 0
         place = Argument(SAVED, 0, self.saved_lines * LINE)
         place = place if saves else self.reserve(max(map(sum, sizes)))
@@ -127,13 +130,14 @@ class _RunScript(NetworkScript):
         walk = 1, elements, 0, 1, elements
         gradients = (0, 0, 0, 0, 0) if by_raw is None else (self.results, by_raw, 0, elements, 0)
         places = layer.signals[-1], layer.values, self.results, self.logs
-        self.add(driver.compile_driver().address, *header, *walk, *places, *gradients)
+        self.add(driver.compile_driver().address, *header, *walk, *places, *gradients, True)
         self.spread(blocks.copy, layer.moved, self.results)
 
 
 class _Forward(_RunScript):
-    def __init__(self, run: Run, saves: bool) -> None:
+    def __init__(self, run: Run, saves: bool, is_one_row: bool) -> None:
         super().__init__(run, saves)
+        self.is_one_row, self.spare = is_one_row, self.reserve(self.widest // WIDTH)
         self.move(blocks.gather, self.entering, VALUE)
         self.move(blocks.gather, self.context, CONTEXT)
         for layer in self.layers:
@@ -152,7 +156,13 @@ class _Forward(_RunScript):
                 self.add(blocks.activate, self.activations, source, matrix.inputs)
                 self.drop_inputs(self.activations, layer, index)
             bias = Argument(matrix.start.field + 1)
-            self.apply(target, matrix, bias, self.activations if index else source)
+            source = self.activations if index else source
+            if self.is_one_row:
+                weights = matrix.outputs, matrix.start, matrix.stride * FLOAT_BYTES
+                rest = source, matrix.inputs, bias, self.spare
+                self.add(products.multiply_first_row, target, *weights, *rest)
+            else:
+                self.apply(target, matrix, bias, source)
         self.run_family(layer, None)
         self.spread(blocks.add, [self.log_det] * len(layer.moved), self.logs)
 
@@ -198,36 +208,45 @@ class _Backward(_RunScript):
         along, across = (source, by_output) if is_turned else (by_output, source)
         weight, bias = self.reserve_sums(lines, lanes), self.reserve_sums(1, matrix.outputs)
         self.add_products(weight, along, across)
+        self.clear_sums(bias)
         self.add(blocks.add_line_sums, bias.start, by_output, matrix.outputs)
         strides = (1, weight.stride) if is_turned else (weight.stride, 1)
         self.sums[:0] = [Sum(weight.start.offset, *shape, *strides), bias.as_sum()]
 
 
-_forward_script, _backward_script = lru_cache(256)(_Forward), lru_cache(256)(_Backward)
+class RunScripts:
+    """Launches a run in either pass, and writes each script when it is first needed."""
+
+    def __init__(self, run: Run) -> None:
+        self.forward, self.backward = cache(partial(_Forward, run)), cache(partial(_Backward, run))
+
+    def evaluate(
+        self, dropouts: Sequence[Dropout], saves: bool, inputs: Sequence[Tensor]
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The mapped rows, their log determinants and, if it `saves`, what a backward pass needs.
+
+        `inputs` are the value, the context and the weights.
+        """
+        value, rows = inputs[0], inputs[0].shape[0]
+        script = self.forward(saves, rows == 1 and not saves)
+        # Features first in memory, as the next network and kernel want them.
+        result, log_det = value.new_empty_strided(value.shape, (1, rows)), value.new_empty(rows)
+        saved = room_to_save(script, value)
+        launch(script, saved, (value, inputs[1], result, log_det), inputs[2:], dropouts)
+        return result, log_det, saved
+
+    def differentiate(
+        self,
+        dropouts: Sequence[Dropout],
+        wants_weights: bool,
+        saved: Tensor,
+        inputs: Sequence[Tensor],
+        gradients: Sequence[Tensor],
+    ) -> list[Tensor | None]:
+        """The gradients of the value, the context and each weight."""
+        found, weights = [torch.empty_like(each) for each in inputs[:2]], inputs[2:]
+        sums = launch(self.backward(wants_weights), saved, (*found, *gradients), weights, dropouts)
+        return [*found, *(sums or (None for _ in weights))]
 
 
-def evaluate(
-    run: Run, keys: Sequence[Tensor], saves: bool, value: Tensor, context: Tensor, *weights: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The mapped rows, their log determinants and, if it `saves`, what a backward pass needs."""
-    script, rows = _forward_script(run, saves), len(value)
-    # Features first in memory, as the next network and kernel want them.
-    result, log_det = value.new_empty_strided(value.shape, (1, rows)), value.new_empty(rows)
-    saved = room_to_save(script, value)
-    launch(script, saved, (value, context, result, log_det[:, None]), weights, keys)
-    return result, log_det, saved
-
-
-def differentiate(
-    run: Run,
-    keys: Sequence[Tensor],
-    wants_weights: bool,
-    saved: Tensor,
-    inputs: Sequence[Tensor],
-    gradients: Sequence[Tensor],
-) -> list[Tensor | None]:
-    """The gradients of the value, the context and each weight."""
-    found, weights = [torch.empty_like(each) for each in inputs[:2]], inputs[2:]
-    tables = *found, gradients[0], gradients[1][:, None]
-    sums = launch(_backward_script(run, wants_weights), saved, tables, weights, keys)
-    return [*found, *(sums or (None for _ in weights))]
+scripts_of = lru_cache(128)(RunScripts)

@@ -1,14 +1,14 @@
 """A run of layers, with their perceptrons and families, as one operation of autograd."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from smoothflow.kernels.dispatch import fused_or_plain_gradients
-from smoothflow.kernels.dropout import Dropout
+from smoothflow.kernels.dropout import Dropout, draw_dropout
 from smoothflow.kernels.member import Run, Wiring
 from smoothflow.kernels.memory import Unreadable
 
@@ -16,65 +16,85 @@ from smoothflow.kernels.memory import Unreadable
 class Step(NamedTuple):
     """One layer of a run.
 
-    `weights` are each linear map's matrix and then its bias. `plain(value, context, *weights)`
-    computes the same, and serves for higher derivatives and for what the kernels cannot read.
+    `weights` are each linear map's matrix and then its bias, and `masks`, if any, multiply the
+    matrices. `plain(value, context, dropout, weights)` computes the same from the masked weights.
+    It serves for higher derivatives, and for whatever the kernels cannot read.
     """
 
     form: Wiring | tuple[int, ...]
-    weights: Sequence[Tensor]
-    plain: Callable[..., tuple[Tensor, Tensor]]
-    dropout: Dropout | None = None
+    plain: Callable[
+        [Tensor, Tensor | None, Dropout | None, Sequence[Tensor]], tuple[Tensor, Tensor]
+    ]
+    weights: Sequence[Tensor] = ()
+    masks: Sequence[Tensor] = ()
 
 
-@cache
-def _backend() -> Any:
-    # Imported on first use, since it loads Numba.
-    from smoothflow.kernels.networks import run_scripts
+class FusedRun:
+    """Consecutive layers on rows of `features` numbers, ready to be called any number of times."""
 
-    return run_scripts
+    def __init__(self, features: int, steps: Sequence[Step]) -> None:
+        wirings = [step.form for step in steps if isinstance(step.form, Wiring)]
+        context = max((each.widths[0] - each.seen for each in wirings), default=0)
+        self.steps, self.run = steps, Run(features, context, tuple(step.form for step in steps))
+        self.rates = [each.dropout for each in wirings if each.dropout]
+        self.weights: list[Tensor] = []
+        self.masks: dict[int, Tensor] = {}
+        for step in steps:
+            self.masks |= {len(self.weights) + 2 * at: mask for at, mask in enumerate(step.masks)}
+            self.weights += step.weights
 
+    @cached_property
+    def scripts(self) -> Any:
+        # Imported on first use, since it loads Numba.
+        from smoothflow.kernels.networks.run_scripts import scripts_of
 
-def apply_run(steps: list[Step], value: Tensor, context: Tensor | None) -> tuple[Tensor, Tensor]:
-    """The rows of `value` mapped by each step in turn, and their log determinants."""
-    wirings = [step.form for step in steps if isinstance(step.form, Wiring)]
-    if context is None or all(each.widths[0] == each.seen for each in wirings):
-        context = value.new_empty(len(value), 0)
-    weights = [weight for step in steps for weight in step.weights]
-    keys = [step.dropout.key for step in steps if step.dropout]
-    run = Run(value.shape[1], context.shape[1], tuple(step.form for step in steps))
-    inputs = value, context, *weights
-    try:
-        if torch.is_grad_enabled() and any(each.requires_grad for each in inputs):
-            result, log_det = _FusedRun.apply((run, keys, steps), *inputs)
-        else:
-            result, log_det, _ = _backend().evaluate(run, keys, False, *inputs)
-    except Unreadable:
-        return _plainly(steps, *inputs)
-    return result, log_det
+        return scripts_of(self.run)
 
+    def __call__(self, value: Tensor, context: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The rows of `value` mapped by each step in turn, and their log determinants."""
+        weights = self.weights.copy()
+        for index, mask in self.masks.items():
+            weights[index] = weights[index] * mask
+        dropouts = [draw_dropout(rate) for rate in self.rates]
+        if self.run.context and context is None:
+            return self.plain(dropouts, value, None, *weights)
+        # Without a use for a context, any tensor will do in its place.
+        inputs: Any = value, context if self.run.context else value.new_empty(0), *weights
+        try:
+            if torch.is_grad_enabled() and any(each.requires_grad for each in inputs):
+                result, log_det = _FusedRun.apply((self, dropouts), *inputs)
+            else:
+                result, log_det, _ = self.scripts.evaluate(dropouts, False, inputs)
+        except Unreadable:
+            return self.plain(dropouts, *inputs)
+        return result, log_det
 
-def _plainly(
-    steps: list[Step], value: Tensor, context: Tensor, *weights: Tensor
-) -> tuple[Tensor, Tensor]:
-    total, unused = value.new_zeros(len(value)), iter(weights)
-    for step in steps:
-        value, log_det = step.plain(value, context, *(next(unused) for _ in step.weights))
-        total = total + log_det
-    return value, total
+    def plain(
+        self, dropouts: list[Any], value: Tensor, context: Tensor | None, *weights: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The same in PyTorch's own operations."""
+        total, unused_weights, unused_dropouts = value.new_zeros(()), iter(weights), iter(dropouts)
+        for step in self.steps:
+            drops = isinstance(step.form, Wiring) and step.form.dropout
+            dropout = next(unused_dropouts) if drops else None
+            own = [next(unused_weights) for _ in step.weights]
+            value, log_det = step.plain(value, context, dropout, own)
+            total = total + log_det
+        return value, total
 
 
 class _FusedRun(torch.autograd.Function):
     @staticmethod
     def forward(node: Any, call: Any, *inputs: Tensor) -> Any:
-        run, keys, _ = node.call = call
-        result, log_det, saved = _backend().evaluate(run, keys, True, *inputs)
+        run, dropouts = node.call = call
+        result, log_det, saved = run.scripts.evaluate(dropouts, True, inputs)
         node.save_for_backward(saved, *inputs)
         return result, log_det
 
     @staticmethod
     def backward(node: Any, *gradients: Tensor) -> Any:
-        run, keys, steps = node.call
+        run, dropouts = node.call
         saved, *inputs = node.saved_tensors
-        wants_weights = any(node.needs_input_grad[3:])
-        fused = partial(_backend().differentiate, run, keys, wants_weights, saved)
-        return None, *fused_or_plain_gradients(fused, partial(_plainly, steps), inputs, gradients)
+        fused = partial(run.scripts.differentiate, dropouts, any(node.needs_input_grad[3:]), saved)
+        plain = partial(run.plain, dropouts)
+        return None, *fused_or_plain_gradients(fused, plain, inputs, gradients)

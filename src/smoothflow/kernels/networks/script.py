@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from smoothflow.kernels import dropout
 from smoothflow.kernels.formulas.lanes import FLOAT_BYTES, WIDTH
-from smoothflow.kernels.networks import blocks
+from smoothflow.kernels.networks import blocks, products
 from smoothflow.kernels.networks.blocks import LINE
 from smoothflow.kernels.networks.interpreter import FIELDS, Argument, Script
 from smoothflow.kernels.networks.sums import Sum
@@ -18,8 +18,8 @@ ROWS, SAVED, CARRIED = range(FIELDS, FIELDS + 3)
 # Each weight's address follows from WEIGHTS on, and then the key of each dropout mask.
 *TABLES, WEIGHTS = range(CARRIED + 1, CARRIED + 14, 3)
 
-_NOTHING = array("f", [0.0])
-_ZERO = _NOTHING.buffer_info()[0]
+# A product takes this many lines of a block at a time, which then stay in the first cache.
+_PANEL = 128
 
 
 def padded(count: int) -> int:
@@ -48,14 +48,23 @@ class NetworkScript(Script):
     saved_lines = carried_lines = 0
 
     def __init__(
-        self, table_features: Sequence[int], weight_shapes: Sequence[tuple[int, ...]]
+        self, table_features: Sequence[int | None], weight_shapes: Sequence[tuple[int, ...]]
     ) -> None:
-        """A launch holds its tensors to these sizes, and the script must stay within them."""
+        """A launch holds its tensors to these sizes, and the script must stay within them.
+
+        A table whose number of features is None is a vector, with one number for each row.
+        """
         super().__init__()
         self.table_features, self.weight_shapes = table_features, weight_shapes
-        self.turned = self.reserve(WIDTH)
+        self.turned = self.reserve(_PANEL)
         self.sums: list[Sum] = []
         """Where each weight's gradient is summed, if the script does that."""
+
+    def carry(self, lines: int) -> Argument:
+        """Give each block this many lines in CARRIED."""
+        self.carried_lines, place = lines, Argument(CARRIED, 0, lines * LINE)
+        self.add(blocks.clear, place, lines, True)
+        return place
 
     def move(
         self, operation: Callable[..., None], lines: Sequence[Argument], table: int, first: int = 0
@@ -66,15 +75,19 @@ class NetworkScript(Script):
             self.add(operation, line, feature, *place, *rows)
 
     def apply(self, target: Argument, matrix: Matrix, bias: Argument, source: Argument) -> None:
-        weights = matrix.start, matrix.stride * FLOAT_BYTES, FLOAT_BYTES
-        product = *weights, source, matrix.inputs, bias, FLOAT_BYTES, False
-        self.add(blocks.multiply, target, LINE, matrix.outputs, *product)
+        for first in range(0, max(1, matrix.inputs), _PANEL):
+            weights = matrix.start.shifted(first * FLOAT_BYTES), matrix.stride * FLOAT_BYTES
+            panel = source.shifted(first * LINE), min(_PANEL, matrix.inputs - first)
+            self.add(products.multiply, target, matrix.outputs, *weights, *panel, bias, first > 0)
 
     def pull_back(self, target: Argument, matrix: Matrix, source: Argument, adds: bool) -> None:
         """The gradients of a linear map's inputs, from those of its outputs."""
-        weights = matrix.start, FLOAT_BYTES, matrix.stride * FLOAT_BYTES
-        product = *weights, source, matrix.outputs, _ZERO, 0, adds
-        self.add(blocks.multiply, target, LINE, matrix.inputs, *product)
+        row = matrix.stride * FLOAT_BYTES
+        for first in range(0, matrix.outputs, _PANEL):
+            weights = matrix.start.shifted(first * row), row
+            panel = source.shifted(first * LINE), min(_PANEL, matrix.outputs - first)
+            product = target, matrix.inputs, *weights, *panel
+            self.add(products.multiply_transposed, *product, adds or first > 0)
 
     def drop(self, target: Argument, units: range, mask: int, rate: float) -> None:
         """Apply the launch's dropout mask of number `mask` to the lines of these `units`."""
@@ -85,13 +98,22 @@ class NetworkScript(Script):
             self.add(blocks.drop, target, len(units), key, *rule)
 
     def reserve_sums(self, rows: int, columns: int) -> Matrix:
-        """Room for a gradient in each thread's workspace."""
-        return Matrix(self.reserve(rows * padded(columns) // WIDTH), rows, columns, padded(columns))
+        """Room for a gradient in each thread's workspace, which `clear_sums` must zero."""
+        place = self.reserve_uncleared(rows * padded(columns) // WIDTH)
+        return Matrix(place, rows, columns, padded(columns))
+
+    def clear_sums(self, sums: Matrix) -> None:
+        self.clear_once(sums.start, sums.outputs * sums.stride // WIDTH)
 
     def add_products(self, sums: Matrix, by_output: Argument, source: Argument) -> None:
         """Add the products of each line of `by_output` with each line of `source`."""
-        for start in range(0, sums.inputs, WIDTH):
-            self.add(blocks.transpose, self.turned, source.shifted(start * LINE))
+        self.clear_sums(sums)
+        for start in range(0, sums.inputs, _PANEL):
+            lanes = min(_PANEL, sums.inputs - start)
+            row = padded(lanes) * FLOAT_BYTES
+            for lane in range(0, lanes, WIDTH):
+                square = source.shifted((start + lane) * LINE)
+                self.add(blocks.transpose, self.turned.shifted(lane * FLOAT_BYTES), row, square)
             target = sums.start.shifted(start * FLOAT_BYTES), sums.stride * FLOAT_BYTES
-            product = by_output, LINE, FLOAT_BYTES, self.turned, WIDTH, _ZERO, 0, True
-            self.add(blocks.multiply, *target, sums.outputs, *product)
+            sizes = sums.outputs, lanes
+            self.add(products.add_outer_products, *target, *sizes, by_output, self.turned, row)

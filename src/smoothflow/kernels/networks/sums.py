@@ -1,6 +1,5 @@
 """Add up the threads' padded sums into contiguous gradients."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ from smoothflow.kernels.cpu import threads
 from smoothflow.kernels.cpu.compiler import compile_function, once
 from smoothflow.kernels.cpu.pointers import floats, take_ticket
 from smoothflow.kernels.formulas.lanes import FLOAT_BYTES
-from smoothflow.kernels.memory import address
+from smoothflow.kernels.memory import address, addresses
 
 # A job is an array of int64: these fields, and then for each gradient its `Sum` and its address.
 TICKET, GRADIENTS, SHARES, WORKSPACE, WORKSPACE_BYTES, FIELDS = range(6)
@@ -61,9 +60,8 @@ def add_shares(
     """The gradients of weights of these `shapes`, from a workspace with a row for each thread."""
     shares, length = workspace.shape
     fields = [0, len(sums), shares, address(workspace, workspace.shape), length * FLOAT_BYTES]
-    gradients = [workspace.new_empty(shape) for shape in shapes]
-    for each, gradient, shape in zip(sums, gradients, shapes, strict=True):
-        assert each.rows * each.columns == math.prod(shape)
-        fields += [*each, address(gradient, shape)]
+    gradients = list(map(workspace.new_empty, shapes))
+    for each, start in zip(sums, addresses(gradients, shapes), strict=True):
+        fields += *each, start
     threads.run(_compile().address, fields, shares)
     return gradients
