@@ -6,11 +6,14 @@ To add a kind, add it here and run: python tests/saved_models.py
 
 import io
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import saved_tables
 import torch
+from saved_own_modules import BUILDERS
 from support import perturbed
 from table_support import fitted, weather
 
@@ -64,6 +67,18 @@ def regressor():
     )
 
 
+def own_modules(name):
+    flow = BUILDERS[name]()
+    if name.endswith("energy"):
+        mixing = torch.tensor([[1.0, 0, 0], [30, -30, 0], [0, 0, 1]])
+        sf.fit_energy(flow, lambda x: (x @ mixing.T).square().sum(1) / 2, max_steps=3, seed=0)
+    else:
+        # Far from standard, so that a release which scales this context gives other answers.
+        context = None if flow.embedding is None else 3 * torch.randn(200, 2) + 2
+        sf.fit(flow, torch.randn(200, 3).exp(), context, max_steps=3, seed=0)
+    return perturbed(flow, 0.1)
+
+
 KINDS = {
     "coupling": lambda: shown_data(
         sf.coupling_flow(3, context=2, layers=2, mixing="lu", whiten=True, **SMALL),
@@ -86,7 +101,7 @@ KINDS = {
     "table": lambda: fitted(table(), 20, rules=["dewp<=temp"]),
     "table-radial": lambda: fitted(table()[["temp", "dewp"]], 5, model="radial"),
     "regressor": regressor,
-}
+} | {name: partial(own_modules, name) for name in BUILDERS}
 
 
 def fresh_question(model):
@@ -117,3 +132,10 @@ if __name__ == "__main__":
             asked = fresh_question(made)
             sf.save(made, FOLDER / f"{name}.safetensors")
             (FOLDER / f"{name}.json").write_text(json.dumps([asked, answer(made, asked)]) + "\n")
+    for name, make in saved_tables.KINDS.items():
+        if not (FOLDER / f"{name}.json").exists():
+            made, rows, target = make(np.random.default_rng(0))
+            sf.save(made, FOLDER / f"{name}.safetensors")
+            rows.to_parquet(FOLDER / f"{name}.parquet")
+            found = saved_tables.answers(made, pd.read_parquet(FOLDER / f"{name}.parquet"), target)
+            (FOLDER / f"{name}.json").write_text(json.dumps([target, found]) + "\n")
