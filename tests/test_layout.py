@@ -31,6 +31,7 @@ ORDER = [
     "targets",
     "devices",
     "randomness",
+    "memory",
     "validation",
     "messages",
     "extras",

@@ -1,9 +1,11 @@
 """The model file: safetensors for the numbers, and a versioned JSON description of the parts."""
 
 import json
-from collections.abc import Callable, Mapping
+import math
+import operator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import safetensors
@@ -43,64 +45,112 @@ def stored(name: str) -> Callable[[Class], Class]:
 
 
 class Description:
-    """A model taken apart into a JSON `tree` and the `tensors` that the tree names."""
+    """A model taken apart into a JSON `tree` and the `tensors` that the tree names.
+
+    `own_parts` lists the user's modules and families, each after the argument that it serves as.
+    """
 
     def __init__(self, model: Any) -> None:
         self.tensors: dict[str, Tensor] = {}
-        self.modules: dict[str, nn.Module] = {}
+        self.own_parts: list[tuple[str, Any]] = []
+        self._arrays: list[Tensor] = []
         self._covered: set[nn.Module] = set()
-        self.tree = self._describe(model)
+        self._states = 0
+        self.tree = self._describe(model, "")
 
-    def _describe(self, value: Any) -> Any:
+    def matches(self, other: "Description") -> bool:
+        """Whether both list the same parts with the same arguments. The weights may differ."""
+        return self.tree == other.tree and all(
+            torch.equal(mine.cpu(), theirs.cpu())
+            for mine, theirs in zip(self._arrays, other._arrays, strict=True)
+        )
+
+    def _describe(self, value: Any, role: str) -> Any:
         if isinstance(value, np.generic):
             value = value.item()
+        if isinstance(value, float) and not math.isfinite(value):
+            return {"float": str(value)}
         if value is None or isinstance(value, bool | int | float | str):
             return value
         if isinstance(value, np.ndarray):
             if value.dtype.kind in "OU":
-                return {"objects": self._describe(value.tolist())}
+                return {"objects": self._describe(value.tolist(), role)}
             return {"array": self._keep(torch.from_numpy(value.copy()))}
         if isinstance(value, Tensor):
             return {"tensor": self._keep(value)}
         if isinstance(value, list):
-            return [self._describe(item) for item in value]
+            return [self._describe(item, role) for item in value]
         if isinstance(value, tuple):
-            return {"tuple": self._describe(list(value))}
+            return {"tuple": self._describe(list(value), role)}
         if isinstance(value, dict):
-            return {"dict": [self._describe([key, item]) for key, item in value.items()]}
-        return self._describe_part(value)
+            return {"dict": [self._describe([key, item], str(key)) for key, item in value.items()]}
+        return self._describe_part(value, role)
 
-    def _describe_part(self, part: Any) -> dict[str, Any]:
+    def _describe_part(self, part: Any, role: str) -> dict[str, Any]:
         node: dict[str, Any] = {}
         if isinstance(part, nn.Module) and part not in self._covered:
-            node["state"] = prefix = f"module{len(self.modules)}."
-            self.modules[prefix] = part
+            node["state"] = prefix = f"module{self._states}."
+            self._states += 1
             self.tensors.update(part.state_dict(prefix=prefix))
             self._covered.update(part.modules())
-        if type(part) not in _stored_names:
-            return {"custom": type(part).__qualname__, **node}
-        arguments = {key: self._describe(item) for key, item in part.arguments().items()}
-        return {"part": _stored_names[type(part)], "arguments": arguments, **node}
+        if is_stored(part):
+            arguments = {key: self._describe(item, key) for key, item in part.arguments().items()}
+            return {"part": _stored_names[type(part)], "arguments": arguments, **node}
+        # Only a module or a family can be handed back to `load`.
+        if not hasattr(part, "forward"):
+            raise TypeError(f"cannot save a model whose {role!r} is a {type(part).__name__}")
+        self.own_parts.append((role, part))
+        if inner := {path: self._describe(item, path) for path, item in _stored_inside(part)}:
+            node["parts"] = inner
+        return {"custom": type(part).__qualname__, **node}
 
     def _keep(self, tensor: Tensor) -> str:
-        name = f"array{len(self.tensors)}"
+        name = f"array{len(self._arrays)}"
         self.tensors[name] = tensor
+        self._arrays.append(tensor)
         return name
+
+
+def is_stored(part: Any) -> bool:
+    """Whether `part` is of a class that a file can name. A user's subclass is not."""
+    return type(part) in _stored_names
+
+
+def _stored_inside(module: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The outermost built-in modules and families within a user's module, by dotted path."""
+    if not isinstance(module, nn.Module):
+        return
+    for name, item in (vars(module) | module._modules).items():
+        if is_stored(item) and hasattr(item, "forward"):
+            yield prefix + name, item
+        elif name in module._modules:
+            yield from _stored_inside(item, f"{prefix}{name}.")
+
+
+class Container(NamedTuple):
+    """What a file holds: its JSON content, its tensors, and the format that they are in."""
+
+    content: Any
+    tensors: dict[str, Tensor]
+    version: int
 
 
 def write_container(path: PathLike, content: dict[str, Any], tensors: Mapping[str, Tensor]) -> None:
     """Write JSON `content` and `tensors` as one file, atomically."""
+    for name, tensor in tensors.items():
+        if not isinstance(tensor, Tensor) or nn.parameter.is_lazy(tensor):
+            raise TypeError(f"cannot save {name.partition('.')[2]!r}, which holds no numbers")
     # safetensors refuses shared or strided memory, and its own writer ignores the umask.
     copies = {
         name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
         for name, tensor in tensors.items()
     }
-    header = {"smoothflow": json.dumps({"format": FORMAT_VERSION, **content})}
+    header = {"smoothflow": json.dumps({"format": FORMAT_VERSION, **content}, allow_nan=False)}
     with atomic_file(path) as file:
         file.write(safetensors.torch.save(copies, header))
 
 
-def read_container(path: PathLike, kind: str) -> tuple[Any, dict[str, Tensor]]:
+def read_container(path: PathLike, kind: str) -> Container:
     """Read the content called `kind`, and the tensors, from a file of `write_container`."""
     if not Path(path).is_file():
         raise FileNotFoundError(f"there is no {kind} file {path}")
@@ -108,19 +158,19 @@ def read_container(path: PathLike, kind: str) -> tuple[Any, dict[str, Tensor]]:
     try:
         with safetensors.safe_open(path, framework="pt") as file:
             content = json.loads((file.metadata() or {})["smoothflow"])
-            is_newer = content["format"] > FORMAT_VERSION
+            version = operator.index(content["format"])
             # Copies, because the originals are mapped onto a file that may be overwritten.
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+    except (safetensors.SafetensorError, KeyError, RecursionError, TypeError, ValueError) as error:
         raise foreign from error
-    if is_newer:
+    if version > FORMAT_VERSION:
         raise ModelFileError(
-            f"{path} has format {content['format']}, newer than this release's "
+            f"{path} has format {version}, newer than this release's "
             f"{FORMAT_VERSION}: upgrade smoothflow"
         )
-    if kind not in content:
+    if kind not in content or version < 1:
         raise foreign
-    return content[kind], tensors
+    return Container(content[kind], tensors, version)
 
 
 def with_prefix(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
@@ -133,7 +183,7 @@ def save(model: Any, path: PathLike) -> None:
 
     Your own modules are saved by their `state_dict`; read such a file with `load(path, into=flow)`.
     """
-    if not isinstance(model, nn.Module) and type(model) not in _stored_names:
+    if not isinstance(model, nn.Module) and not is_stored(model):
         raise TypeError(f"cannot save a {type(model).__name__}: call save(model, path)")
     description = Description(model)
     write_container(path, {"model": description.tree}, description.tensors)

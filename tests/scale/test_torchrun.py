@@ -1,5 +1,6 @@
 """Two processes on loopback, started as torchrun starts them. This file is also their program."""
 
+import json
 import os
 import signal
 import subprocess
@@ -98,7 +99,7 @@ def test_a_killed_command_ends_and_resumes(tmp_path):
     job.communicate(timeout=100)
     assert job.returncode != 0 and not (tmp_path / "model").exists()
 
-    seconds = read_container(tmp_path / "progress", "checkpoint")[0]["seconds"]
+    seconds = json.loads(read_container(tmp_path / "progress", "checkpoint")[0]["tally"])["seconds"]
     out = finished(torchrun(tmp_path, *command, "--max-steps", 20))
     assert out.count("Held-out log-likelihood") == 1
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model", "progress"]

@@ -36,6 +36,11 @@ def rewrite(path, old, new):
         (lambda path: rewrite(path, '"coupling"', '"os.system"'), "unknown part, 'os.system'"),
         (lambda path: rewrite(path, '"depth": 8', '"depth": "x"'), "damaged"),
         (lambda path: rewrite(path, '"inputs": 1', '"inputs": 3'), "damaged"),
+        (lambda path: rewrite(path, '"format": 2', '"format": 0'), "not a smoothflow"),
+        (lambda path: rewrite(path, '"inputs": 1', '"inputs": 1000000000'), "larger than its"),
+        (lambda path: rewrite(path, "[4]", "[60000, 60000]"), "far larger than its weights"),
+        (lambda path: rewrite(path, "[4]", "[" * 200 + "]" * 200), "nest more than 100"),
+        (lambda path: rewrite(path, "[4]", "[" * 10**5 + "]" * 10**5), "not a smoothflow"),
         (lambda path: path.unlink(), "there is no model file"),
     ],
 )

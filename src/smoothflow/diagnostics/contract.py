@@ -13,7 +13,7 @@ from smoothflow.families import Family
 from smoothflow.flows import Flow
 from smoothflow.layers import Elementwise, Layer
 from smoothflow.loading import load
-from smoothflow.randomness import seeded
+from smoothflow.randomness import seeded_run
 from smoothflow.storage import save
 
 _ROWS = 6
@@ -44,7 +44,7 @@ def check(
     """
     if not isinstance(part, Family | nn.Module):
         raise TypeError(f"check takes a Family, a Layer or a Flow, not a {type(part).__name__}")
-    with seeded(seed), torch.enable_grad():
+    with seeded_run(seed, torch.device("cpu"), users_code=True), torch.enable_grad():
         layer, event, size = _as_layer(part, shape, context)
         trial = _Trial(copy.deepcopy(layer).cpu().double().eval(), event, size, perturb)
         checks: dict[str, Callable[[], float]] = {

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from smoothflow.memory import require_event_size
 from smoothflow.storage import stored
 from smoothflow.validation import require_count, require_positive
 
@@ -21,6 +22,7 @@ class Base(nn.Module, ABC):
         super().__init__()
         sides = shape if isinstance(shape, Sequence) else (shape,)
         self.shape = tuple(require_count("the number of features", side) for side in sides)
+        require_event_size(self.shape)
         # Follows `.to(...)`, so that a flow always knows its dtype and device.
         self.register_buffer("anchor", torch.zeros(()))
 

@@ -9,6 +9,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from smoothflow.randomness import current_generator
+
 # Odd steps spread units and rows over 32 bits. The rounds of shifts and products that mix those
 # bits take their constants from Chris Wellons's hash prospector.
 UNIT_STEP, ROW_STEP = 0x2C1B3C6D, 0x61C88647
@@ -45,4 +47,6 @@ def require_rate(rate: object) -> float:
 
 def draw_dropout(rate: float) -> Dropout | None:
     """A fresh mask that drops a share `rate` of the units, or None if that is zero."""
-    return Dropout(rate, torch.randint(_HASHES, (), device="cpu")) if rate else None
+    if not rate:
+        return None
+    return Dropout(rate, torch.randint(_HASHES, (), device="cpu", generator=current_generator()))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from smoothflow.memory import require_event_size
 from smoothflow.validation import require_count
 
 Integers = NDArray[np.int64]
@@ -14,7 +15,8 @@ def checked_shape(shape: Sequence[int]) -> tuple[int, ...]:
     """The lattice's sides as a tuple, or a message about what is wrong with them."""
     if isinstance(shape, str) or not isinstance(shape, Sequence) or not shape:
         raise ValueError(f"shape must list the lattice's sides, as in (20, 20), not {shape!r}")
-    return tuple(require_count("each side of the lattice", side, least=2) for side in shape)
+    sides = tuple(require_count("each side of the lattice", side, least=2) for side in shape)
+    return require_event_size(sides)
 
 
 def coordinates(shape: Sequence[int]) -> Integers:

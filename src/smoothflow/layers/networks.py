@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import Any, ClassVar
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +17,8 @@ from smoothflow.validation import require_count
 
 NetworkFactory = Callable[[int, int], nn.Module]
 HIDDEN = (128, 128)
+# Kept beside the modules, so that a factory need not be picklable.
+_factories: WeakKeyDictionary[nn.Module, NetworkFactory] = WeakKeyDictionary()
 
 
 @stored("mlp")
@@ -163,7 +166,14 @@ def make_network(
         else network(inputs, outputs)
     )
     zero_last_linear(made, outputs)
+    if network is not None:
+        _factories[made] = network
     return made
+
+
+def factory_of(network: nn.Module) -> NetworkFactory | None:
+    """The user's factory that made `network`, with which a file's other sizes can be built."""
+    return _factories.get(network)
 
 
 def zero_last_linear(network: nn.Module, outputs: int) -> None:

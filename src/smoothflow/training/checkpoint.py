@@ -1,16 +1,28 @@
 """A run's whole state on disk, so that a killed run resumes."""
 
+import hashlib
+import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from smoothflow.atomic import PathLike
-from smoothflow.storage import ModelFileError, read_container, with_prefix, write_container
+from smoothflow.storage import (
+    Description,
+    ModelFileError,
+    read_container,
+    with_prefix,
+    write_container,
+)
 from smoothflow.training.result import Check
+from smoothflow.training.schedule import Settings
 from smoothflow.training.weights import Weights
+
+_ROWS_AT_ONCE = 1024
 
 
 @dataclass
@@ -36,6 +48,38 @@ class Tally:
     history: list[Check] = field(default_factory=list)
 
 
+class Identity(NamedTuple):
+    """Digests of what a run must share with the checkpoint that it resumes."""
+
+    model: str
+    data: str
+
+
+def identify(module: nn.Module, settings: Settings) -> Identity:
+    """The run's identity, which budgets, devices and starting weights do not enter."""
+    model = json.dumps([Description(module).tree, settings.optimizer])
+    data = hashlib.sha256()
+    for rows in settings.data:
+        data.update(repr(None if rows is None else tuple(rows.shape)).encode())
+        for start in range(0, 0 if rows is None else len(rows), _ROWS_AT_ONCE):
+            piece = rows[start : start + _ROWS_AT_ONCE]
+            piece = piece.detach().cpu().double() if isinstance(piece, Tensor) else piece
+            data.update(np.ascontiguousarray(piece, dtype=np.float64).data)
+    return Identity(hashlib.sha256(model.encode()).hexdigest(), data.hexdigest())
+
+
+def _require_identity(path: PathLike, saved: dict[str, str] | None, identity: Identity) -> None:
+    if saved is None:
+        owner = "another release"
+    elif saved["model"] != identity.model:
+        owner = "another model"
+    elif saved["data"] != identity.data:
+        owner = "other data, or of another seed's split of them"
+    else:
+        return
+    raise ModelFileError(f"{path} is the checkpoint of {owner}: delete or rename it")
+
+
 def _in_place(weights: Weights) -> dict[str, Tensor]:
     return {
         **weights.module.state_dict(prefix="live."),
@@ -46,6 +90,7 @@ def _in_place(weights: Weights) -> dict[str, Tensor]:
 
 def write_checkpoint(
     path: PathLike,
+    identity: Identity,
     tally: Tally,
     weights: Weights,
     optimizer: torch.optim.Optimizer,
@@ -58,24 +103,28 @@ def write_checkpoint(
         tensors |= {f"optimizer.{index}.{name}": torch.as_tensor(state[name]) for name in state}
     if generator is not None:
         tensors["generator"] = generator.get_state()
-    write_container(path, {"checkpoint": vars(tally)}, tensors)
+    # As text, since JSON has no numbers for a loss that is infinite or NaN.
+    content = {"tally": json.dumps(vars(tally)), "identity": identity._asdict()}
+    write_container(path, {"checkpoint": content}, tensors)
 
 
 def read_objective_state(path: PathLike | None) -> dict[str, Tensor] | None:
     """What the objective kept in a checkpoint, or None if there is no checkpoint to resume."""
     if path is None or not Path(path).exists():
         return None
-    return with_prefix(read_container(path, "checkpoint")[1], "objective.")
+    return with_prefix(read_container(path, "checkpoint").tensors, "objective.")
 
 
 def read_checkpoint(
     path: PathLike,
+    identity: Identity,
     weights: Weights,
     optimizer: torch.optim.Optimizer,
     generator: torch.Generator | None,
 ) -> tuple[Tally, dict[str, Tensor]]:
     """Restore the weights, optimiser and generator. Returns the tally and the objective's state."""
-    content, tensors = read_container(path, "checkpoint")
+    content, tensors, _ = read_container(path, "checkpoint")
+    _require_identity(path, content.get("identity"), identity)
     targets = _in_place(weights)
     saved = {name for name in tensors if name.startswith(("live.", "best.", "averaged."))}
     if saved != set(targets) or any(tensors[name].shape != targets[name].shape for name in saved):
@@ -89,5 +138,6 @@ def read_checkpoint(
     optimizer.load_state_dict({**optimizer.state_dict(), "state": states})
     if generator is not None:
         generator.set_state(tensors["generator"])
-    tally = Tally(**{**content, "history": [Check(*check) for check in content["history"]]})
+    numbers = json.loads(content["tally"])
+    tally = Tally(**{**numbers, "history": [Check(*check) for check in numbers["history"]]})
     return tally, with_prefix(tensors, "objective.")

@@ -105,6 +105,7 @@ def fit_energy(
         seed=seed,
         progress=progress,
         checkpoint=checkpoint,
+        runs_users_code=True,
     )
     batch_size = defaults["batch_size"] if batch_size is None else batch_size
     stages = defaults["stages"] if stages is None else stages
@@ -151,8 +152,9 @@ def fit_energy(
         kept=kept,
         steps_per_check=defaults["steps_per_check"],
     )
+    settings = replace(settings, data=[reference], spent_seconds=time.perf_counter() - began)
     try:
-        return train(flow, objective, replace(settings, spent_seconds=time.perf_counter() - began))
+        return train(flow, objective, settings)
     finally:
         phases.release()
 

@@ -1,6 +1,7 @@
 """Maximum likelihood from samples."""
 
 import math
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -148,7 +149,7 @@ def fit(
     first = rows.take(chosen[: max(64, _MOST_INITIALIZING_ELEMENTS // rows.x[0].numel())])
     flow.initialize(flow.dequantize(first.x, generator), first.context, first.weights)
     objective = Likelihood(flow, rows, chosen, held_out, batch_size, generator, mixed_precision)
-    return train(flow, objective, settings)
+    return train(flow, objective, replace(settings, data=(*rows, *held_out)))
 
 
 def _has_networks(flow: Flow) -> bool:

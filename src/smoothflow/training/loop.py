@@ -11,8 +11,9 @@ from typing import Protocol
 import torch
 from torch import Tensor, nn
 
-from smoothflow.randomness import seeded
-from smoothflow.training.checkpoint import Tally, read_checkpoint, write_checkpoint
+from smoothflow.randomness import seeded_run
+from smoothflow.storage import Description
+from smoothflow.training.checkpoint import Tally, identify, read_checkpoint, write_checkpoint
 from smoothflow.training.progress import progress_bar
 from smoothflow.training.result import Check, FitResult, Reason
 from smoothflow.training.schedule import Settings
@@ -62,7 +63,9 @@ def train(module: nn.Module, objective: Objective, settings: Settings) -> FitRes
     team = current_team()
     settings = replace(settings, max_seconds=team.agree(settings.max_seconds))
     bar = progress_bar(settings.progress if team.rank == 0 else False)
-    with seeded(settings.seed), torch.enable_grad(), bar as show:
+    users_code = settings.runs_users_code or bool(Description(module).own_parts)
+    device = next(module.parameters(), torch.empty(0)).device
+    with seeded_run(settings.seed, device, users_code=users_code), torch.enable_grad(), bar as show:
         run = _Run(module, objective, settings, team, show)
         try:
             reason = run.until_done()
@@ -111,9 +114,11 @@ class _Run:
         self.peak_rates = [group["lr"] for group in self.optimizer.param_groups]
         self.generator = getattr(objective, "generator", None)
         self.tally = Tally(seconds=settings.spent_seconds)
+        if settings.checkpoint is not None:
+            self.identity = identify(module, settings)
         if settings.checkpoint is not None and team.agree(Path(settings.checkpoint).exists()):
             self.tally, state = read_checkpoint(
-                settings.checkpoint, self.weights, self.optimizer, self.generator
+                settings.checkpoint, self.identity, self.weights, self.optimizer, self.generator
             )
             if hasattr(objective, "resume"):
                 objective.resume(state)
@@ -265,7 +270,9 @@ class _Run:
         if self.settings.checkpoint is not None and self.team.rank == 0:
             state: dict[str, Tensor] = getattr(self.objective, "state", dict)()
             path = self.settings.checkpoint
-            write_checkpoint(path, self.tally, self.weights, self.optimizer, self.generator, state)
+            write_checkpoint(
+                path, self.identity, self.tally, self.weights, self.optimizer, self.generator, state
+            )
 
 
 def _make_optimizer(module: nn.Module, settings: Settings) -> torch.optim.Optimizer:

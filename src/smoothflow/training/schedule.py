@@ -1,6 +1,8 @@
 """When a run ends, and the learning rate on the way there."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from smoothflow.atomic import PathLike
 from smoothflow.validation import require_count, require_positive
@@ -29,6 +31,10 @@ class Settings:
     """Show a progress bar; None shows it on a terminal only."""
     checkpoint: PathLike | None = None
     checkpoint_seconds: float = 30.0
+    data: Sequence[Any] = ()
+    """The arrays that the run trains and validates on. A checkpoint resumes only on the same."""
+    runs_users_code: bool = False
+    """Whether the objective calls a user's function, which may draw from the default generator."""
     spent_seconds: float = 0.0
     """Time that went into preparing a new run, and counts towards `max_seconds`."""
     optimizer: str = "adamw"
