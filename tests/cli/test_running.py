@@ -15,12 +15,12 @@ from smoothflow.cli import main
 from smoothflow.training.loop import _Run
 
 CODE = "\x1b]0;title\x07"
-TRAINING = {
-    "fit t.csv -o m.safetensors --checkpoint checkpoint": "m.safetensors",
-    "fit i.npz -o m.safetensors --checkpoint checkpoint": "m.safetensors",
-    "energy e.py:f --features 1 --layers 1 -n 200 -o . --checkpoint checkpoint": "model.safetensors",
-    "phi4 --size 2 --m2 1 --lam 1 -n 200 --no-baseline -o .": "model.safetensors",
-}
+TRAINING = [
+    "fit t.csv -o model.safetensors --checkpoint checkpoint",
+    "fit i.npz -o model.safetensors --checkpoint checkpoint",
+    "energy e.py:f --features 1 --layers 1 -n 200 -o . --checkpoint checkpoint",
+    "phi4 --size 2 --m2 1 --lam 1 -n 200 --no-baseline -o .",
+]
 
 
 @pytest.fixture(autouse=True)
@@ -52,7 +52,7 @@ def test_a_signal_keeps_the_finished_results_and_the_checkpoint(smoothflow, monk
     assert smoothflow(*command, 1).status in (0, 3)
     Path("checkpoint").unlink(missing_ok=True)
     before = {path: path.read_bytes() for path in Path().iterdir()}
-    assert Path(TRAINING[line]) in before
+    assert Path("model.safetensors") in before
     handler = signal.getsignal(signal.SIGTERM)
     signal_at(monkeypatch, 3, signal.SIGTERM)
     outcome = smoothflow(*command, 1000)

@@ -1,4 +1,6 @@
 import pickle
+import struct
+import zlib
 
 import numpy as np
 import pytest
@@ -27,9 +29,34 @@ def folder(tmp_path):
 
 
 def test_a_folder_gives_names_and_classes(folder):
-    images = read_images(folder)
+    with pytest.warns(UserWarning, match=r"Passed over 1 file by the ending: notes\.txt"):
+        images = read_images(folder)
     assert np.array_equal(as_saved(images), PIXELS)
     assert (images.names[1], images.classes) == ("a/1.PNG", list("aaabbb"))
+
+
+@pytest.mark.parametrize("ending", ["tif", "gif", "png"])
+def test_every_page_of_a_file_is_an_image(tmp_path, ending):
+    first, *rest = (Image.fromarray(page) for page in PIXELS[..., 0])
+    first.save(tmp_path / f"stack.{ending}", save_all=True, append_images=rest)
+    images = read_images(tmp_path)
+    assert np.array_equal(as_saved(images), PIXELS[..., :1])
+    assert images.names[1] == f"stack.{ending}#2"
+
+
+def test_a_linked_folder_is_a_class_and_a_loop_ends(folder):
+    (folder / "set").mkdir()
+    for name, target in {"x": "../a", "y": "../b", "again": "."}.items():
+        (folder / "set" / name).symlink_to(target)
+    assert read_images(folder / "set").classes == list("xxxyyy")
+
+
+def deep_png():
+    """A black picture of 16-bit colour, which Pillow cannot write."""
+    chunks = [b"IHDR" + struct.pack(">IIBBBBB", 6, 4, 16, 2, 0, 0, 0)]
+    chunks += [b"IDAT" + zlib.compress(bytes(4 * 37)), b"IEND"]
+    framed = (struct.pack(f">I{len(c)}sI", len(c) - 4, c, zlib.crc32(c)) for c in chunks)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
 
 
 def test_grey_pictures_have_one_channel_however_they_were_saved(tmp_path):
@@ -45,10 +72,15 @@ def test_grey_pictures_have_one_channel_however_they_were_saved(tmp_path):
         (lambda path: Image.new("RGB", (5, 5)).save(path), "is 5 × 5 pixels"),
         (lambda path: Image.new("RGBA", (6, 4)).save(path), "is partly transparent"),
         (lambda path: Image.new("I;16", (6, 4)).save(path), "has more than 8 bits"),
+        (lambda path: path.write_bytes(deep_png()), "has more than 8 bits"),
+        (lambda path: path.write_bytes(b"P6 6 4 4095\n" + bytes(144)), "has more than 8 bits"),
+        (lambda path: Image.new("CMYK", (6, 4)).save(path, "TIFF"), "has CMYK colours"),
+        (lambda path: path.symlink_to("absent"), "is a link to absent"),
         (lambda path: Image.new("RGB", (900, 4)).save(path), "has a side of 900"),
     ],
 )
 def test_a_bad_picture_is_named(folder, spoil, message):
+    (folder / "notes.txt").unlink()
     spoil(folder / "b" / "odd.png")
     with pytest.raises(ValueError, match=f"odd.png {message}"):
         read_images(folder)

@@ -53,6 +53,17 @@ def test_white_data_need_no_blocks():
     assert "below the floor" in str(plan)
 
 
+@pytest.mark.parametrize("rows", [30, 400])
+def test_sampling_noise_gets_no_block_but_a_real_correlation_does(rows):
+    tables = np.random.default_rng(0).normal(size=(50, rows, 20))
+    plans = [whitening.plan_depth(table, runs=2) for table in tables]
+    assert sum(plan.blocks > 0 for plan in plans) <= 1
+    starts = [plan.simulated[0] for plan in plans]
+    assert plans[0].noise == pytest.approx(np.mean(starts) + 3.3 * np.std(starts), rel=0.15)
+    assert whitening.plan_depth(tables[0], tolerance=1e-6, runs=2).blocks == 0
+    assert whitening.plan_depth(tables[0].cumsum(1), runs=2).blocks > 1
+
+
 def test_a_plan_past_the_limits_is_refused(frame):
     for tolerance in (0, float("nan"), float("inf")):
         with pytest.raises(ValueError, match="tolerance"):

@@ -1,30 +1,28 @@
 """Images from an .npz file, a folder of pictures or CIFAR-10's own files."""
 
+import os
 import pickle
 import zipfile
+import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, ImageSequence
 from torch import Tensor
 
 from smoothflow.atomic import PathLike
+from smoothflow.messages import counted, listed, notify
 
-PICTURE_SUFFIXES = {
-    ".png",
-    ".jpg",
-    ".jpeg",
-    ".bmp",
-    ".gif",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".pgm",
-    ".ppm",
-}
+PICTURE_SUFFIXES = frozenset(
+    {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp"}
+    | {".pbm", ".pgm", ".ppm", ".pnm"}
+)
+_GREY_OR_RGB = ("1", "L", "LA", "P", "PA", "RGB", "RGBA", "RGBX", "YCbCr")
+_BITS_PER_SAMPLE = 258
 MOST_SIDE = 256
 _CIFAR_SHAPE = (3, 32, 32)
 
@@ -42,7 +40,8 @@ def read_images(path: PathLike, *, part: str = "train") -> Images:
 
     From an .npz file this takes the array whose name holds `part`, such as "train" or "x_train",
     or else the only array of images. Classes come from a matching array such as "train_labels" or
-    "y_train". In a folder of pictures, they are the names of the subfolders.
+    "y_train". In a folder of pictures, they are the names of the subfolders. Each page or frame
+    of a file is an image, named as in "stack.tif#2".
     """
     path = Path(path)
     if not path.is_dir():
@@ -69,7 +68,9 @@ def _read_archive(path: Path, part: str) -> Images:
     try:
         with np.load(path) as archive:
             arrays = dict(archive)
-    except (ValueError, TypeError, EOFError, zipfile.BadZipFile):
+    except MemoryError:
+        raise ValueError(f"{path} declares arrays that are too large for memory") from None
+    except (ValueError, TypeError, EOFError, OverflowError, zipfile.BadZipFile, zlib.error):
         raise ValueError(f"{path} is not an .npz file of plain arrays, or it is damaged") from None
     pictures = [name for name, array in arrays.items() if array.ndim in (3, 4)]
     chosen = [name for name in pictures if name == part] or [n for n in pictures if part in n]
@@ -98,39 +99,78 @@ def _read_archive(path: Path, part: str) -> Images:
 
 
 def _read_folder(folder: Path) -> Images:
-    files = [
-        file
-        for file in sorted(folder.rglob("*"))
-        if file.suffix.lower() in PICTURE_SUFFIXES
-        and not any(part.startswith(".") for part in file.relative_to(folder).parts)
-    ]
+    found = sorted(_files_under(folder, frozenset()))
+    files = [file for file in found if file.suffix.lower() in PICTURE_SUFFIXES]
     if not files:
         raise ValueError(f"{folder} holds no pictures ({', '.join(sorted(PICTURE_SUFFIXES))})")
+    if others := [f.relative_to(folder) for f in found if f.suffix.lower() not in PICTURE_SUFFIXES]:
+        number = counted(len(others), "file")
+        notify(f"Passed over {number} by the ending: {listed(others)}.", kind=UserWarning)
     arrays: list[NDArray[Any]] = []
+    names: list[str] = []
     for file in files:
-        arrays.append(_read_picture(file))
-        if arrays[-1].shape != arrays[0].shape:
-            this, first = (f"{each.shape[2]} × {each.shape[1]}" for each in (arrays[-1], arrays[0]))
-            raise ValueError(f"{file} is {this} pixels, but {files[0]} is {first}: resize them")
-    pixels, names = np.stack(arrays), [file.relative_to(folder) for file in files]
+        pages, name = _read_pages(file), file.relative_to(folder).as_posix()
+        names += [name] if len(pages) == 1 else [f"{name}#{n + 1}" for n in range(len(pages))]
+        for page in pages:
+            arrays.append(page)
+            if page.shape != arrays[0].shape:
+                this, first = (f"{each.shape[2]} × {each.shape[1]}" for each in (page, arrays[0]))
+                raise ValueError(
+                    f"{folder / names[len(arrays) - 1]} is {this} pixels, but "
+                    f"{folder / names[0]} is {first}: resize them"
+                )
+    pixels = np.stack(arrays)
     # Grey pictures are often saved as colour, and three equal channels have no density.
     pixels = pixels[:, :1].copy() if (pixels == pixels[:, :1]).all() else pixels
-    classes = [name.parts[0] for name in names] if all(n.parent.name for n in names) else None
-    return Images(torch.from_numpy(pixels), [name.as_posix() for name in names], classes)
+    classes = [name.split("/")[0] for name in names] if all("/" in n for n in names) else None
+    return Images(torch.from_numpy(pixels), names, classes)
 
 
-def _read_picture(file: Path) -> NDArray[Any]:
+def _files_under(folder: Path, above: frozenset[str]) -> Iterator[Path]:
+    """The files that are not hidden. Links are followed, unless they lead back up."""
+    if (real := os.path.realpath(folder)) in above:
+        return
+    for entry in folder.iterdir():
+        if entry.name.startswith(".") or entry.name == "__MACOSX":
+            continue
+        if not entry.exists():
+            raise ValueError(f"{entry} is a link to {entry.readlink()}, which does not exist")
+        yield from _files_under(entry, above | {real}) if entry.is_dir() else [entry]
+
+
+def _read_pages(file: Path) -> list[NDArray[Any]]:
     try:
         with Image.open(file) as picture:
-            _require_small(file, picture.size)
-            if picture.mode.startswith(("I", "F")):
-                raise ValueError(f"{file} has more than 8 bits a channel: convert it to 8")
-            pixels = np.asarray(ImageOps.exif_transpose(picture).convert("RGBA"))
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+            # A camera's JPEG may hold a preview or a depth map, which is no further picture.
+            pages = [picture] if picture.format == "MPO" else ImageSequence.Iterator(picture)
+            return [_pixels_of(page, file) for page in pages]
+    except (OSError, EOFError, SyntaxError, Image.DecompressionBombError) as error:
         raise ValueError(f"{file} cannot be read as a picture: {error}") from None
+
+
+def _pixels_of(page: Image.Image, file: Path) -> NDArray[Any]:
+    _require_small(file, page.size)
+    if _is_deep(page):
+        raise ValueError(f"{file} has more than 8 bits a channel: convert it to 8")
+    if page.mode not in _GREY_OR_RGB:
+        raise ValueError(f"{file} has {page.mode} colours: convert it to RGB")
+    pixels = np.asarray(ImageOps.exif_transpose(page).convert("RGBA"))
     if pixels[..., 3].min() < 255:
         raise ValueError(f"{file} is partly transparent: flatten it onto a background")
     return pixels[..., :3].transpose(2, 0, 1)
+
+
+def _is_deep(page: Any) -> bool:
+    """Whether a channel has over 8 bits. Pillow cuts colour to 8, so only the header tells."""
+    if page.mode.startswith(("I", "F")):
+        return True
+    if page.format == "TIFF":
+        return bool(np.max(page.tag_v2.get(_BITS_PER_SAMPLE, 1)) > 8)
+    layouts = [arguments for *_, arguments in page.tile]
+    if page.format == "PNG":
+        return any(";16" in str(layout) for layout in layouts)
+    # A portable pixmap states its largest value.
+    return page.format == "PPM" and any(isinstance(x, tuple) and x[-1] > 255 for x in layouts)
 
 
 class _ArraysOnly(pickle.Unpickler):

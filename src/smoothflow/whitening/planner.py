@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from smoothflow.whitening.inputs import Array, as_count, factor_covariance, passive_count
-from smoothflow.whitening.moments import Moments, Split
+from smoothflow.whitening.moments import Moments, Split, sampling_floor
 from smoothflow.whitening.simulation import descend
 from smoothflow.whitening.theorems import Bounds, bounds
 
 MAX_FEATURES = 2048
 MIN_TOLERANCE = 1e-12
+_USUAL_TOLERANCE = 0.01
+_CHANCE_OF_NOISE = 0.001
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +29,7 @@ class DepthPlan:
         split: S of the data as given, and its parts.
         standardized: whether the prediction starts from standardised columns.
         floor: the S that this many rows of a standard normal would show.
+        noise: the S that sampling noise alone exceeds in one table of a thousand.
         tolerance: the S to reach.
         runs: how many sequences of random rotations were simulated.
         simulated, simulated_error: the mean over the runs, and its standard error.
@@ -38,6 +41,7 @@ class DepthPlan:
     split: Split
     standardized: bool
     floor: float
+    noise: float
     tolerance: float
     runs: int
     simulated: Array
@@ -89,7 +93,7 @@ class DepthPlan:
             lines.append(f"{depth:>8}{mean:>12.4g}{spread:>10}{halved:>12.4g}{proved:>12.4g}")
         lines += [
             "",
-            f"Blocks to reach S ≤ {self.tolerance:g}:",
+            f"Blocks to reach S ≤ {self.tolerance:.3g}:",
             f"  simulated      {self.blocks}  (mean of {self.runs} runs)",
             f"  rule of thumb  {self.blocks_by_halving}  (each block halves S; not a guarantee)",
             f"  proved         {self._describe_proof()}",
@@ -110,7 +114,12 @@ class DepthPlan:
             "heavy tails, several peaks and curved dependence may need more blocks; training end "
             "to end may need fewer. One whitening layer removes S at once."
         ]
-        if self.tolerance < self.floor:
+        if self.tolerance == self.noise:
+            notes.append(
+                f"The plan stops at {self.noise:.3g}, which independent columns of {self.rows:,} "
+                "rows can show by chance. Blocks that went below the floor would fit noise."
+            )
+        elif self.tolerance < self.floor:
             notes.append(
                 f"The tolerance is below the floor: on new rows, a flow fitted to {self.rows:,} "
                 f"rows keeps an S of about {self.floor:.2g} or more at any depth."
@@ -121,7 +130,7 @@ class DepthPlan:
 def plan_depth(
     data: Any,
     *,
-    tolerance: float = 0.01,
+    tolerance: float | None = None,
     standardize: bool = True,
     runs: int | None = None,
     seed: int | None = 0,
@@ -132,13 +141,14 @@ def plan_depth(
 
     Args:
         data: rows of shape (rows, features), a DataFrame of numbers, or `Moments`.
-        tolerance: the S to reach, in nats.
+        tolerance: the S to reach, in nats. By default 0.01, or what sampling noise can show if
+            that is more. Data that cannot be told from independent columns never get a block.
         standardize: start from standardised columns. Otherwise their units count.
         runs: sequences of rotations to simulate. By default 256 up to 32 columns, falling to 4
             from 256 columns on, where runs hardly differ.
         seed: of the rotations.
     """
-    if not MIN_TOLERANCE <= tolerance < math.inf:
+    if tolerance is not None and not MIN_TOLERANCE <= tolerance < math.inf:
         raise ValueError(
             f"the tolerance must be finite and at least {MIN_TOLERANCE:g}, not {tolerance}"
         )
@@ -158,6 +168,9 @@ def plan_depth(
         root = (np.sqrt(variance)[:, None] * root)[np.argsort(-variance)]
     spectrum = np.linalg.svd(root, compute_uv=False)[::-1] ** 2
     proved = bounds(spectrum)
+    noise = _noise(features, moments.count, standardize)
+    if tolerance is None or proved.non_standardness <= noise:
+        tolerance = max(tolerance or _USUAL_TOLERANCE, noise)
     path = []
     for values in descend(spectrum, runs, "orthogonal", passive, np.random.default_rng(seed)):
         path.append(values)
@@ -169,9 +182,20 @@ def plan_depth(
         split=moments.split(),
         standardized=standardize,
         floor=moments.floor,
+        noise=noise,
         tolerance=tolerance,
         runs=runs,
         simulated=np.mean(path, axis=1),
         simulated_error=np.std(path, axis=1, ddof=1) / math.sqrt(runs),
         bounds=proved,
     )
+
+
+def _noise(features: int, rows: int, standardize: bool) -> float:
+    """A high quantile of S on independent columns: Bartlett's χ², scaled to the exact mean."""
+    from scipy.special import chdtri
+
+    mean, freedom = sampling_floor(features, rows), features * (features + 3) / 2
+    if standardize:
+        mean, freedom = mean - features * sampling_floor(1, rows), features * (features - 1) / 2
+    return float(mean * chdtri(freedom, _CHANCE_OF_NOISE) / freedom)
