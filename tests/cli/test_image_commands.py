@@ -37,6 +37,8 @@ def test_mistakes_get_one_line(smoothflow, files, penguins, penguin_model, tmp_p
     assert (
         "cat, dog" in smoothflow("sample", files[0], "-o", tmp_path / "s.png", "--class", "x").error
     )
+    huge = smoothflow("sample", files[0], "-n", 10**12, "-o", tmp_path / "s.npz")
+    assert "1,000,000,000,000 images" in huge.error
     assert "a folder of pictures" in smoothflow("score", files[0], penguins).error
     assert "scores a table" in smoothflow("score", penguin_model, files[1]).error
     assert "--columns" in smoothflow("fit", files[1], "-o", tmp_path / "m", "--columns", "a").error

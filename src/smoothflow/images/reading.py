@@ -15,6 +15,7 @@ from PIL import Image, ImageOps, ImageSequence
 from torch import Tensor
 
 from smoothflow.atomic import PathLike
+from smoothflow.memory import require_memory
 from smoothflow.messages import counted, listed, notify
 
 PICTURE_SUFFIXES = frozenset(
@@ -65,13 +66,20 @@ def _numbered(pixels: NDArray[Any], labels: Any) -> Images:
 
 
 def _read_archive(path: Path, part: str) -> Images:
+    damaged = ValueError(f"{path} is not an .npz file of plain arrays, or it is damaged")
+    try:
+        with zipfile.ZipFile(path) as members:
+            size = sum(member.file_size for member in members.infolist())
+    except zipfile.BadZipFile:
+        raise damaged from None
+    # The arrays, and a copy with the channels first.
+    require_memory(2 * size, f"Reading {path}")
     try:
         with np.load(path) as archive:
-            arrays = dict(archive)
-    except MemoryError:
-        raise ValueError(f"{path} declares arrays that are too large for memory") from None
-    except (ValueError, TypeError, EOFError, OverflowError, zipfile.BadZipFile, zlib.error):
-        raise ValueError(f"{path} is not an .npz file of plain arrays, or it is damaged") from None
+            arrays = {name: np.asarray(array) for name, array in archive.items()}
+    # Memory runs out here only if a header declares more than its file holds.
+    except (ValueError, EOFError, MemoryError, OverflowError, zipfile.BadZipFile, zlib.error):
+        raise damaged from None
     pictures = [name for name, array in arrays.items() if array.ndim in (3, 4)]
     chosen = [name for name in pictures if name == part] or [n for n in pictures if part in n]
     if len(chosen := chosen or pictures) != 1:
@@ -111,6 +119,8 @@ def _read_folder(folder: Path) -> Images:
     for file in files:
         pages, name = _read_pages(file), file.relative_to(folder).as_posix()
         names += [name] if len(pages) == 1 else [f"{name}#{n + 1}" for n in range(len(pages))]
+        if not arrays:
+            require_memory(2 * pages[0].size * len(files), f"Reading {len(files):,} pictures")
         for page in pages:
             arrays.append(page)
             if page.shape != arrays[0].shape:

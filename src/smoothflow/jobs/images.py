@@ -14,6 +14,7 @@ from smoothflow.families import Family
 from smoothflow.images import ImageFlow, Images, image_flow, read_images, to_pixels
 from smoothflow.images.flow import in_bits, log_probabilities
 from smoothflow.jobs.models import file_of, image_model, save_trained
+from smoothflow.memory import require_memory
 from smoothflow.messages import Message, Option, announce, counted
 from smoothflow.outputs import check_output
 from smoothflow.randomness import make_generator
@@ -24,7 +25,6 @@ from smoothflow.validation import require_count
 # Images keep improving for days, so a fit with no budget gets this one.
 _DEFAULT_SECONDS = 300.0
 _MOST_ON_A_SHEET = 1024
-_MOST_VALUES_DRAWN = 2**31
 _VALUES_PER_BATCH = 2**22
 
 
@@ -145,8 +145,7 @@ def sample_images(
     count = 8 * (columns or 8) if n is None else require_count("n", n)
     if is_sheet and count > _MOST_ON_A_SHEET:
         raise ValueError(f"a sheet holds at most {_MOST_ON_A_SHEET:,} images: write an .npz file")
-    if count > (most := _MOST_VALUES_DRAWN // math.prod(flow.event_shape)):
-        raise ValueError(Message(Option("n"), f" can be at most {most:,} for images of this size"))
+    require_memory(2 * count * math.prod(flow.event_shape), f"Drawing {count:,} images")
     turns = torch.arange(count) % len(classes) if classes else None
     labels = None if turns is None else flow.labels(classes)[turns]
     pixels = _drawn(flow, count, labels, temperature, seed)
