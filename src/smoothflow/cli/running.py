@@ -37,9 +37,10 @@ def as_command(function: Callable[..., bool | None]) -> Callable[..., None]:
     """
     declared = inspect.signature(function).parameters
     groups = {name: p.annotation for name, p in declared.items() if is_typeddict(p.annotation)}
-    options = {"debug": Debug}
-    for group in groups.values():
-        options |= group.__annotations__
+    options = {
+        key: kind for group in groups.values() for key, kind in group.__annotations__.items()
+    }
+    options["debug"] = Debug
     defaults = {
         name: False if get_args(kind)[0] is bool else None for name, kind in options.items()
     }
