@@ -7,11 +7,19 @@ import pandas as pd
 
 import smoothflow as sf
 from smoothflow.messages import TableNotice
+from smoothflow.tables.files.reading import TableReader
 
 
 def fitted(table, steps=0, **options):
     with warnings.catch_warnings(action="ignore", category=TableNotice):
         return sf.FlowDensity(max_steps=steps, random_state=0, **options).fit(pd.DataFrame(table))
+
+
+def read_whole(path, **options):
+    """A file's cells and values, without its notices."""
+    with warnings.catch_warnings(action="ignore", category=TableNotice):
+        (table,) = TableReader(path=path, **options).batches(np.inf)
+    return table
 
 
 def weather(rows=600):

@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     from smoothflow.storage import save as save
     from smoothflow.tables import FlowDensity as FlowDensity
     from smoothflow.tables import FlowRegressor as FlowRegressor
+    from smoothflow.tables.files.reading import read_table as read_table
     from smoothflow.tables.files.writing import write_table as write_table
     from smoothflow.training import fit as fit
     from smoothflow.training import fit_energy as fit_energy
@@ -79,6 +80,7 @@ _HOMES = {
     "FlowDensity": "tables",
     "FlowRegressor": "tables",
     "TableNotice": "messages",
+    "read_table": "tables.files.reading",
     "write_table": "tables.files.writing",
     "check": "diagnostics.contract",
     "layer_profile": "diagnostics.profile",

@@ -14,8 +14,9 @@ def in_small_batches(monkeypatch):
     def lower():
         monkeypatch.setattr("smoothflow.jobs.source.BATCH_CELLS", 900)
         monkeypatch.setattr("smoothflow.jobs.source.CELLS_IN_MEMORY", 1200)
-        for module in ("reading", "records"):
-            monkeypatch.setattr(f"smoothflow.tables.{module}._CELLS_PER_CHUNK", 300)
+        monkeypatch.setattr("smoothflow.tables.files.sources._CELLS_PER_CHUNK", 300)
+        monkeypatch.setattr("smoothflow.tables.files.delimited._BLOCK", 2000)
+        monkeypatch.setattr("smoothflow.tables.files.delimited.ROWS_INSPECTED", 40)
 
     return lower
 

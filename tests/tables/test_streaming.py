@@ -2,9 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from table_support import read_whole
 
+from smoothflow.tables.files.reading import TableReader
 from smoothflow.tables.files.streaming import ShuffledTable, Stream
-from smoothflow.tables.reading import TableReader, read_table
 
 ROWS = 6000
 
@@ -12,15 +13,15 @@ ROWS = 6000
 @pytest.fixture(params=["table.csv", "table.parquet"])
 def table(request, tmp_path, monkeypatch):
     """A sorted table with one rare category and one gap, whole and shuffled."""
-    for module in ("reading", "records"):
-        monkeypatch.setattr(f"smoothflow.tables.{module}._CELLS_PER_CHUNK", 3000)
+    monkeypatch.setattr("smoothflow.tables.files.sources._CELLS_PER_CHUNK", 3000)
+    monkeypatch.setattr("smoothflow.tables.files.delimited._BLOCK", 12_000)
     frame = pd.DataFrame({"row": np.arange(ROWS), "word": "usual", "size": 0.5})
     frame.loc[4321, "word"], frame.loc[1234, "size"] = "rare", np.nan
     frame.to_csv(tmp_path / "table.csv", index=False)
     frame.astype({"word": "category"}).to_parquet(tmp_path / "table.parquet")
     reader = TableReader(path=tmp_path / request.param)
     shuffled = ShuffledTable(reader, reader.batches(3000), tmp_path, np.random.default_rng(0))
-    return read_table(reader.path), shuffled
+    return read_whole(reader.path), shuffled
 
 
 def test_each_round_holds_every_kept_row_once(table):

@@ -5,10 +5,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from table_support import read_whole
 
 from smoothflow.tables.files.carrying import beside
 from smoothflow.tables.files.writing import output_format, write_table
-from smoothflow.tables.reading import read_table
 
 AWKWARD = (
     "zip,id,country,note,mass\n"
@@ -21,13 +21,13 @@ SCORES = pd.DataFrame({"score": [0.1, 0.25, np.nan]})
 
 def write_beside(table, added, path, **options):
     rows = beside(table, added, typed=output_format(path) == "parquet", **options)
-    write_table(rows, path, decimal=table.spelling.decimal, raw_text=True)
+    write_table(rows, path, decimal=table.decimal, raw_text=True)
 
 
 @pytest.fixture
 def table(tmp_path):
     (tmp_path / "in.csv").write_text(AWKWARD)
-    return read_table(tmp_path / "in.csv")
+    return read_whole(tmp_path / "in.csv")
 
 
 def test_carried_cells_come_out_as_they_went_in(table, capsys):
@@ -61,16 +61,17 @@ def test_parquet_keeps_its_types(tmp_path, capsys):
             "flag": [True, None, False],
             "word": pa.array(["a", None, "b"]).dictionary_encode(),
             "when": pa.array([1, None, 3], pa.timestamp("ms", "UTC")),
+            "always": [7, 7, 7],
         }
     )
     pq.write_table(source, tmp_path / "in.parquet")
-    table = read_table(tmp_path / "in.parquet")
+    table = read_whole(tmp_path / "in.parquet")
     write_beside(table, SCORES, tmp_path / "out.parquet")
     assert pq.read_table(tmp_path / "out.parquet").drop_columns("score").equals(source)
     write_beside(table, SCORES, None)
     assert capsys.readouterr().out.splitlines()[1].startswith(f"{2**62 + 1},1,0.1,True,a,")
 
-    new = [5.0, 2.0, 0.2, False, "c", pd.Timestamp(2, unit="ms", tz="UTC")]
+    new = [5.0, 2.0, 0.2, False, "c", pd.Timestamp(2, unit="ms", tz="UTC"), 7]
     filled = pd.DataFrame([new], columns=source.column_names, index=[1]).reindex(range(3))
     write_beside(table, SCORES[[]], tmp_path / "out.parquet", filled=filled)
     result = pq.read_table(tmp_path / "out.parquet")
@@ -81,7 +82,7 @@ def test_parquet_keeps_its_types(tmp_path, capsys):
 
 def test_decimal_commas_are_answered_in_kind(tmp_path, capsys):
     (tmp_path / "in.csv").write_text("a;b\n1,50;x\n;y\n2,5;z\n")
-    table = read_table(tmp_path / "in.csv", decimal=",")
+    table = read_whole(tmp_path / "in.csv", decimal=",")
     write_beside(table, SCORES, None, filled=pd.DataFrame({"a": [np.nan, 0.5, np.nan]}))
     assert capsys.readouterr().out == "a;b;score\n1,50;x;0,1\n0,5;y;0,25\n2,5;z;\n"
 

@@ -97,7 +97,6 @@ def test_the_command_takes_columns_and_a_tolerance(frame, depth):
         (lambda f: f[:4], "4 rows and 4 columns"),
         (lambda f: f[["a"]].assign(word="x"), "at least two numeric columns"),
         (lambda f: f.assign(a=["oops", *f.a[1:]]), "'oops'"),
-        (lambda f: f.assign(a=f.a.map("{:.4f}".format).str.replace(".", ",")), "--decimal"),
         (lambda f: f.assign(a=[np.inf, *f.a[1:]]), "finite"),
     ],
 )

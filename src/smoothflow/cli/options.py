@@ -78,3 +78,6 @@ class Reading(TypedDict, total=False):
     not_missing: Annotated[
         list[str] | None, _reading("Keep this word, such as NA, as a value.", "WORD")
     ]
+    day_first: Annotated[bool | None, _reading("Whether 01/02/2024 is in February.")]
+    first_year: Annotated[int | None, _reading("The earliest year of two digits, as 1930.", "YEAR")]
+    keep_totals: Annotated[bool, _reading("Keep rows of totals.", None, "--keep-totals")]

@@ -25,7 +25,8 @@ def table_depth(
         reading: the options of `read_table`.
         options: those of `whitening.plan_depth`, whose plan is returned.
     """
-    file = whole_table(table_reader(table, reading))
+    used = columns and {name.strip() for text in columns for name in (text, *text.split(","))}
+    file = whole_table(table_reader(table, reading, used=used or None))
     names = column_names("columns", columns, list(file.values)) or list(file.values)
     rows, left_out = numeric_rows(file.values[names])
     for reason, unused in left_out.items():

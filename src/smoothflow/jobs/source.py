@@ -5,14 +5,11 @@ from __future__ import annotations
 import difflib
 import math
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from smoothflow.atomic import PathLike
-from smoothflow.messages import Message, Option, listed, notify
-from smoothflow.tables.reading import TableFile, TableReader
-
-if TYPE_CHECKING:
-    from smoothflow.tables import FlowDensity
+from smoothflow.messages import Message, Option, listed
+from smoothflow.tables.files.reading import TableFile, TableReader
 
 Reading = Mapping[str, Any] | None
 """The options of `read_table`."""
@@ -22,31 +19,9 @@ CELLS_IN_MEMORY = 5_000_000
 """A larger table is fitted from disk, and its report is made from a sample."""
 
 
-class _Reader(TableReader):
-    def batches(self, cells: float) -> Any:
-        for batch in super().batches(cells):
-            for text in batch.notices:
-                notify(text)
-            yield batch
-
-
-def table_reader(
-    path: PathLike,
-    reading: Reading,
-    *,
-    model: FlowDensity | None = None,
-    text: Collection[str] = (),
-) -> TableReader:
-    """A reader that reads as `model` read its own table; the `text` columns stay text."""
-    words: dict[str, Collection[str]] = dict.fromkeys(text, ())
-    names: list[str] = []
-    if model is not None:
-        names = [*model.columns_, *model.given_]
-        for name, categories in model.types_.loc[names, "categories"].items():
-            if categories and all(isinstance(category, str) for category in categories):
-                words[name] = categories
-    options = {"separator" if k == "sep" else k: v for k, v in (reading or {}).items()}
-    return _Reader(path=path, **options, names=names, words=words)
+def table_reader(path: PathLike, reading: Reading, **purpose: Any) -> TableReader:
+    """A reader with the user's options, and with what a job knows of the table's `purpose`."""
+    return TableReader(path=path, **(reading or {}), **purpose)
 
 
 def whole_table(reader: TableReader) -> TableFile:

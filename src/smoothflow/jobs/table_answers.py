@@ -16,8 +16,8 @@ from smoothflow.jobs.source import Reading, assignments, column_name, column_nam
 from smoothflow.jobs.table_output import TableOutput
 from smoothflow.messages import Message, Option, announce, counted, listed, notify
 from smoothflow.tables import FlowDensity
+from smoothflow.tables.files.reading import TableFile, TableReader
 from smoothflow.tables.files.writing import as_text
-from smoothflow.tables.reading import TableFile, TableReader
 from smoothflow.validation import require_count
 
 
@@ -55,7 +55,7 @@ def score_table(
         out.keep_accuracy(scores)
         # These columns mix the types of all the others, which no file format holds.
         mixed = scores.columns.intersection(["blamed_value", "expected_value"])
-        decimal = batch.spelling.decimal
+        decimal = batch.decimal
         return _brief(scores).assign(**{name: as_text(scores[name], decimal) for name in mixed})
 
     def all_scored(*, blame: bool) -> Iterator[tuple[TableFile, pd.DataFrame]]:

@@ -26,9 +26,10 @@ from smoothflow.jobs.source import (
 from smoothflow.messages import Message, Option, announce, counted
 from smoothflow.outputs import check_output, check_page, is_writer
 from smoothflow.tables import FlowDensity
+from smoothflow.tables.files.reading import TableFile
 from smoothflow.tables.files.streaming import ShuffledTable, Stream
 from smoothflow.tables.files.writing import scratch_folder
-from smoothflow.tables.reading import TableFile
+from smoothflow.tables.schema.limits import MOST_COLUMNS
 from smoothflow.tables.splitting import choose_held_out
 from smoothflow.training.team import current_team
 
@@ -81,7 +82,9 @@ def fit_table(
     check_output(output, inputs=[table, validation, report, checkpoint])
     check_page(report, inputs=[table, validation, checkpoint])
     text, seed = _declared_words(options.get("types")), current_team().common_seed(seed, checkpoint)
-    reader = table_reader(table, reading, text=text)
+    used = _named(options, target, sample_weight, groups)
+    limit = None if used else MOST_COLUMNS + len(text) + bool(sample_weight) + bool(groups)
+    reader = table_reader(table, reading, text=text, used=used, most_columns=limit)
     # Whole-row flows train on rows in memory only.
     can_stream = options.get("model", "columns") == "columns"
     batches = reader.batches(source.CELLS_IN_MEMORY if can_stream else math.inf)
@@ -94,7 +97,9 @@ def fit_table(
     options |= _roles(options, target, known, reserved=list(keywords.values()))
     model = FlowDensity(**options, random_state=seed)
     further = (
-        None if validation is None else whole_table(table_reader(validation, reading, text=text))
+        None
+        if validation is None
+        else whole_table(table_reader(validation, reading, text=text, used=used, like=reader))
     )
     keywords["validation"] = None if further is None else further.values
 
@@ -126,10 +131,23 @@ def fit_table(
 
 
 def _declared_words(types: Mapping[str, str] | Sequence[str] | None) -> list[str]:
-    """The columns declared categorical, whose cells keep their spelling."""
+    """The columns declared categorical or ignored, whose cells keep their spelling."""
     if not isinstance(types, Mapping):
         types = {name: kind for name, _, kind in (text.rpartition("=") for text in types or ())}
-    return [name.strip() for name, kind in types.items() if kind.strip() == "categorical"]
+    return [
+        name.strip() for name, kind in types.items() if kind.strip() in ("categorical", "ignore")
+    ]
+
+
+def _named(options: Mapping[str, Any], target: str | None, *others: str | None) -> set[str] | None:
+    """Every name that the options could mean, or None if the fit takes all columns."""
+    if not options.get("columns") and not (target and options.get("given")):
+        return None
+    values = [options.get("columns"), options.get("given"), target, *others]
+    texts = [
+        text for value in values if value for text in ([value] if isinstance(value, str) else value)
+    ]
+    return {name.strip() for text in texts for name in (text, *text.split(","))}
 
 
 def _roles(

@@ -10,8 +10,8 @@ from smoothflow.atomic import PathLike, is_stream
 from smoothflow.messages import announce, counted, notify
 from smoothflow.outputs import check_output
 from smoothflow.tables.files.carrying import beside
+from smoothflow.tables.files.reading import TableFile
 from smoothflow.tables.files.writing import output_format, write_table
-from smoothflow.tables.reading import TableFile
 
 
 class TableOutput:
@@ -41,7 +41,7 @@ class TableOutput:
         filled: pd.DataFrame | None = None,
     ) -> pd.DataFrame:
         """The table's own cells and the new columns, under names that are still free."""
-        self.decimal = table.spelling.decimal
+        self.decimal = table.decimal
         for name in added.columns.intersection(table.cells.columns).difference(self._renamed):
             taken = {*added.columns, *table.cells.columns}
             names = (f"{name}_{number}" for number in itertools.count(2))

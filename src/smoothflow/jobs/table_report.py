@@ -16,8 +16,8 @@ from smoothflow.outputs import check_page, free_page, write_page
 from smoothflow.report.page import Verdict
 from smoothflow.report.table_report import table_page
 from smoothflow.tables import FlowDensity
+from smoothflow.tables.files.reading import TableFile, TableReader
 from smoothflow.tables.files.streaming import sampled_rows
-from smoothflow.tables.reading import TableFile, TableReader
 
 
 class Report(NamedTuple):

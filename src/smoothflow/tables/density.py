@@ -26,6 +26,7 @@ from smoothflow.tables.questions import draws, imputation, predictions, scores
 from smoothflow.tables.questions.posterior import accuracy
 from smoothflow.tables.schema.columns import Categorical
 from smoothflow.tables.schema.planning import make_request
+from smoothflow.tables.schema.spelling import SpelledNumbers
 from smoothflow.tables.splitting import Budget
 from smoothflow.training.team import current_team
 from smoothflow.validation import require_count
@@ -59,6 +60,7 @@ class FlowDensity(DensityMixin, TableEstimator):
 
     Attributes:
         types_: a data frame that says how each column was modelled.
+        spellings_: how each column of numbers or times was written, as `sample` writes it to CSV.
         held_out_: the held-out log-likelihood, its standard error and its gain over a baseline.
         history_: the learning curves.
 
@@ -170,6 +172,9 @@ class FlowDensity(DensityMixin, TableEstimator):
         self.columns_ = schema.in_table_order(schema.modelled)
         self.given_ = schema.in_table_order(range(schema.given))
         self.types_ = schema.summary()
+        self.spellings_ = {
+            c.name: c.spelling for c in schema.columns if isinstance(c, SpelledNumbers)
+        }
         self.held_out_ = dict(fitted.summary)
         self.history_ = pd.DataFrame(
             fitted.result.history, columns=["step", "seconds", "training_loss", "validation_loss"]

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from smoothflow.tables.files.reading import TableFile
 from smoothflow.tables.files.writing import as_text
-from smoothflow.tables.reading import TableFile
 
 
 def beside(
@@ -27,11 +27,11 @@ def beside(
     cells = _typed_where_lossless(table) if typed and not table.typed else table.cells
     cells = cells.loc[rows].reset_index(drop=True)
     places = np.flatnonzero(rows.isin(table.values.index))
-    own_names = dict(zip(table.values.columns, table.cells.columns, strict=True))
+    own_names = table.own_names
     for name, column in () if filled is None else _spread(filled, places, len(rows)).items():
         if column.notna().any():
             own = own_names[name]
-            cells[own] = _with_values(cells[own], column, table.spelling.decimal)
+            cells[own] = _with_values(cells[own], column, table.decimal)
     return pd.concat([cells, _spread(added, places, len(rows))], axis=1)
 
 

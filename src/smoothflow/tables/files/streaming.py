@@ -4,7 +4,7 @@ Files are often sorted, by time or by subject, so their first rows say little ab
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +12,7 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import feather
 
-from smoothflow.tables.cells import GAP_WORDS
-from smoothflow.tables.reading import TableFile, TableReader
+from smoothflow.tables.files.reading import TableFile, TableReader
 from smoothflow.tables.schema.limits import MOST_CATEGORIES
 
 
@@ -34,21 +33,17 @@ class ShuffledTable:
             cells = pd.concat([telling, batch.cells.loc[_telling_rows(batch.values)]])
             telling = cells.loc[_telling_rows(reader.table_of(cells).values)]
             self._types, self.columns = batch.cells.dtypes, batch.cells.shape[1]
-            self.rows += len(batch.cells)
+            self.rows += len(batch.values)
             # Positions stand for the names, since one of those could be "row".
-            cells = batch.cells.set_axis([str(n) for n in range(self.columns)], axis=1)
+            cells = batch.cells.loc[batch.values.index].set_axis(
+                [str(n) for n in range(self.columns)], axis=1
+            )
             table = pa.Table.from_pandas(cells.reset_index(), preserve_index=False, nthreads=1)
             self._files.append(folder / str(len(self._files)))
             shuffled = table.take(random.permutation(len(table)))
             feather.write_feather(shuffled, self._files[-1], compression="uncompressed")
         self._telling: pd.DataFrame = telling
-        # A column of words must stay one in a share whose own cells all look like numbers.
-        words = {
-            name: set(GAP_WORDS) & set(column)
-            for name, column in reader.table_of(self._telling).values.items()
-            if column.dtype == object
-        }
-        self.reader = replace(reader, words=words | dict(reader.words or {}))
+        self.reader = reader
 
     def share(self, start: float, end: float) -> TableFile:
         """The rows between two points of the shuffled table, which runs from 0 to 1."""

@@ -18,7 +18,7 @@ from pyarrow import feather
 from smoothflow.atomic import PathLike, atomic_file, is_stream
 from smoothflow.messages import printable
 from smoothflow.tables.files.escaping import escaped
-from smoothflow.tables.reading import PARQUET_SUFFIXES
+from smoothflow.tables.files.sources import PARQUET_SUFFIXES
 
 _TEXT = "string[pyarrow]"
 _TEXT_SUFFIXES = ("", ".csv", ".tsv", ".txt")

@@ -7,8 +7,8 @@ import pandas as pd
 
 from smoothflow.storage import stored
 from smoothflow.tables.parts import Array, Part
-from smoothflow.tables.schema import parsing
 from smoothflow.tables.schema.axes import Place
+from smoothflow.tables.schema.labels import Label, canonical, distinct_labels
 from smoothflow.tables.schema.states import BODY, FIRST_VALUE, GAP, LOG_RESERVE, Cells
 
 
@@ -21,17 +21,18 @@ class Categorical(Part):
     kind: str
     dtype: str
     gaps: float
-    labels: list[parsing.Label]
+    labels: list[Label]
+    reason: str = ""
 
     @property
     def possible_states(self) -> Array:
         return np.array([False, self.gaps > 0] + [True] * len(self.labels))
 
     def read(self, cells: pd.Series) -> Array:
-        codes, found = parsing.distinct_labels(cells)
+        codes, found = distinct_labels(cells)
         exact = {str(label): code for code, label in enumerate(self.labels)}
-        loose = {parsing.canonical(label): code for code, label in enumerate(self.labels)}
-        known = [exact.get(str(x), loose.get(parsing.canonical(x), -1)) for x in found]
+        loose = {canonical(label): code for code, label in enumerate(self.labels)}
+        known = [exact.get(str(x), loose.get(canonical(x), -1)) for x in found]
         return np.array([*known, np.nan], dtype=np.float64)[codes]
 
     def write(self, values: Array) -> pd.Series:

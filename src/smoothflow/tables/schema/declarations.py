@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 
 from smoothflow.tables.schema.limits import MOST_SPIKES
+from smoothflow.tables.schema.zones import is_zone
 
 _KINDS = (
     "real, heavy-tailed, positive, bounded:LOW:HIGH, integer, rounded:STEP, categorical, "
-    "boolean, angle[:PERIOD], timestamp, spike:VALUE or ignore"
+    "boolean, angle[:PERIOD], timestamp[:ZONE], spike:VALUE or ignore"
 )
 _ARGUMENT_COUNTS: dict[str, Collection[int]] = {
     "bounded": (0, 2),
@@ -43,11 +44,18 @@ class Declaration:
     step: float | None = None
     period: float | None = None
     spikes: tuple[float, ...] = ()
+    zone: str | None = None
 
 
 def parse_kind(name: str, text: str) -> Declaration:
     """Read a kind such as "integer+bounded:0:10"."""
     declared = Declaration()
+    if zoned := re.fullmatch(r"(?i:timestamp)\s*:\s*(.+)", str(text).strip()):
+        if not is_zone(zoned[1]):
+            raise ValueError(
+                f"Column {name!r}: {zoned[1]!r} is no time zone, such as Europe/Berlin or +01:00"
+            )
+        return Declaration(kinds=("timestamp",), zone=zoned[1])
     for piece in re.split(r"\+(?=\s*[a-z]{3})", str(text).strip().lower()):
         kind, *words = (word.strip() for word in piece.split(":"))
         kind = kind.replace("_", "-")

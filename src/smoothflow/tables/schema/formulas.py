@@ -11,7 +11,7 @@ import pandas as pd
 
 from smoothflow.storage import stored
 from smoothflow.tables.parts import Array, Part
-from smoothflow.tables.schema.parsing import write_times
+from smoothflow.tables.schema.zones import write_times
 
 CALENDAR_PARTS = ("year", "month", "day", "hour", "minute", "day_of_week", "day_of_year", "date")
 # Among zones that agree on the data, the best known one is the likeliest to be meant.

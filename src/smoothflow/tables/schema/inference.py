@@ -2,22 +2,25 @@
 
 import re
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.api import types as dtypes
 
-from smoothflow.tables.errors import cell_error
+from smoothflow.messages import Message, Option
+from smoothflow.tables.errors import CellError, cell_error
 from smoothflow.tables.parts import Array
-from smoothflow.tables.schema import parsing
 from smoothflow.tables.schema.circles import declared_period, find_period
 from smoothflow.tables.schema.columns import Categorical, Column
 from smoothflow.tables.schema.declarations import Declaration
+from smoothflow.tables.schema.labels import canonical, distinct_labels
 from smoothflow.tables.schema.limits import MOST_CATEGORIES
 from smoothflow.tables.schema.numeric_fit import fit_numeric
+from smoothflow.tables.schema.parsing import Parsed, as_floats, dates_in_digits, parse
+from smoothflow.tables.schema.spelling import spelling_facts
 
 _IDENTIFIER_NAME = re.compile(r"(?i:(^|[^a-z])(id|index|key|uuid|row|unnamed: 0)$)|[a-z](Id|ID)$")
+_DAY = 86400
 _TRUTH_PAIRS = ({"0", "1"}, {"no", "yes"}, {"n", "y"}, {"f", "t"})
 
 
@@ -43,56 +46,105 @@ def infer_column(
         return "as asked"
     if kinds & {"categorical", "boolean"}:
         return _categorical(cells, declared)
-    nature = "times" if "timestamp" in kinds else "numbers" if kinds else parsing.nature_of(cells)
-    if nature == "words":
-        return _categorical(cells, declared)
-    facts: dict[str, Any] = {"name": str(cells.name), "dtype": _dtype_of(cells)}
-    if nature == "times":
-        zone, day_first = parsing.time_convention(cells)
-        facts |= {"dtype": "datetime", "zone": zone, "day_first": day_first}
-        values = parsing.read_seconds(cells, zone, day_first)
-    else:
-        values = parsing.read_numbers(cells)
-        if facts["dtype"] not in ("int64", "Int64", "float32", "Float64", "timedelta"):
-            facts["dtype"] = "float64"
+    try:
+        parsed = _parsed(cells, kinds)
+    except CellError as error:
+        problem, leave_out = error.args[0], Option("types", {str(cells.name): "ignore"})
+        parts = *problem.parts, " To leave the column out, pass ", leave_out, "."
+        place = {"file": problem.file, "row": problem.row, "column": problem.column}
+        raise type(error)(Message(*parts, **place)) from None
+    if parsed.nature == "words":
+        return _with_reason(_categorical(cells, declared), parsed.reason)
+    facts = spelling_facts(cells, parsed, declared.zone)
+    values = as_floats(parsed.values, facts.get("zone"))
     present = ~np.isnan(values)
     if not present.any():
         return "it is empty"
-    if not kinds and nature == "numbers":
+    facts["reason"] = "as declared" if kinds else parsed.reason
+    if not kinds and parsed.nature == "numbers":
+        if _are_long_codes(parsed.values):
+            reason = "its integers are too long to be amounts"
+            return _with_reason(_categorical(cells, declared), reason)
         if np.isin(values[present], (0, 1)).all() and np.ptp(values[present]) == 1:
-            numbers = (
-                cells if dtypes.is_numeric_dtype(cells) else pd.Series(values, name=cells.name)
-            )
-            return _categorical(numbers, declared)
+            return _categorical(parsed.values, declared)
         if not wanted and _is_identifier(facts["name"], values, by_name=given):
             return "it looks like an identifier"
+    is_clock = facts.get("container") == "time" or "%M" in facts["written"].get("layout", "")
+    is_clock = is_clock and parsed.nature == "durations" and np.nanmax(values) < _DAY
+    if is_clock:
+        last = _DAY - (1 if np.any(values[present] % 60) else 60)
+        declared = replace(declared, low=0.0, high=max(last, np.nanmax(values)))
     learn_from = training & present if (training & present).any() else present
     facts["gaps"] = float(1 - present.mean())
     if "angle" in kinds and not declared.period:
         declared = replace(declared, period=declared_period(values[present]))
-    elif nature == "numbers" and not kinds - {"spike", "rounded"}:
+    elif parsed.nature == "numbers" and not kinds - {"spike", "rounded"}:
         declared = replace(declared, period=find_period(values, table, facts["name"]))
         if declared.period:
             facts["reason"] = "held-out rows show that its two ends meet"
     column = fit_numeric(values[present], values[learn_from], declared, facts, smooth)
+    if is_clock:
+        # Its range is ours, not the user's, so a later 24:30 scores low and not -inf.
+        column = replace(column, kind="timestamp", declared_low=None, declared_high=None)
     if (outside := column.breaks_declared_range(values)).any():
         remedy = "Widen the declared range, or correct the cell"
         raise cell_error(cells, int(np.argmax(outside)), "has a declared range", remedy)
     return column
 
 
+def _parsed(cells: pd.Series, kinds: set[str]) -> Parsed:
+    """The cells as what their declared kinds need, or else as what most of them are."""
+    if kinds and cells.dtype.kind in "biuf":
+        return parse(cells, nature="times" if "timestamp" in kinds else "numbers")
+    if "timestamp" in kinds:
+        is_clock = cells.dropna().astype(str).str.match(r"\s*\d+:\d\d").mean() > 0.5
+        return parse(cells, nature="durations" if is_clock else "times")
+    parsed = parse(cells)
+    if kinds and parsed.nature == "words":
+        return parse(cells, nature="numbers")
+    if not kinds and parsed.nature == "numbers" and _are_dates(as_floats(parsed.values)):
+        return replace(parse(parsed.values, nature="times"), reason="its numbers spell dates")
+    return parsed
+
+
+def _are_dates(values: Array) -> bool:
+    """Whether numbers such as 20230623 or 202306 are dates too regularly for chance."""
+    values = np.unique(values[~np.isnan(values)])
+    if len(values) < 5:
+        return False
+    dates, layout = dates_in_digits(values)
+    exist = dates[~np.isnat(dates)]
+    if layout == "%Y" or len(exist) < 0.95 * len(values):
+        return False
+    years = exist.astype("datetime64[Y]").astype(np.int64) + 1970
+    # Consecutive numbers within one month or year exist as dates anyway, and so prove nothing.
+    crosses = len(np.unique(values // 100)) > 1
+    is_enough = len(exist) >= (5 if layout == "%Y%m%d" else 12)
+    return bool(crosses and is_enough and 1800 <= np.median(years) <= 2200)
+
+
+def _are_long_codes(numbers: pd.Series) -> bool:
+    """Whether integers are beyond float64, which would merge them. A lone one is a fill value."""
+    if numbers.dtype.kind not in "iu":
+        return False
+    long = numbers[(numbers > 2**53) | (numbers < -(2**53))].nunique()
+    return long > 1 or long == numbers.nunique() == 1
+
+
+def _with_reason(column: Categorical | str, reason: str) -> Categorical | str:
+    return column if isinstance(column, str) or not reason else replace(column, reason=reason)
+
+
 def _dtype_of(cells: pd.Series) -> str:
     if isinstance(cells.dtype, pd.CategoricalDtype):
         return "ordered" if cells.dtype.ordered else "category"
-    if dtypes.is_timedelta64_dtype(cells):
-        return "timedelta"
     if dtypes.is_integer_dtype(cells):
         return "int64" if isinstance(cells.dtype, np.dtype) else "Int64"
     return str(cells.dtype)
 
 
 def _categorical(cells: pd.Series, declared: Declaration) -> Categorical | str:
-    codes, labels = parsing.distinct_labels(cells)
+    codes, labels = distinct_labels(cells)
     name, present = str(cells.name), int(np.sum(codes >= 0))
     if not labels:
         return "it is empty"
@@ -113,11 +165,11 @@ def _categorical(cells: pd.Series, declared: Declaration) -> Categorical | str:
         remedy = "Correct the cell, or declare the column categorical"
         raise cell_error(cells, int(np.argmax(codes == 2)), "is declared boolean", remedy)
     if isinstance(cells.dtype, pd.CategoricalDtype):
-        ordered = parsing.distinct_labels(pd.Series(cells.dtype.categories))[1]
+        ordered = distinct_labels(pd.Series(cells.dtype.categories))[1]
         labels = [label for label in ordered if label in labels]
     else:
         labels.sort(key=lambda label: (isinstance(label, str), label))
-    is_truth = {parsing.canonical(label).lower() for label in labels} in _TRUTH_PAIRS
+    is_truth = {canonical(label).lower() for label in labels} in _TRUTH_PAIRS
     kind = "constant" if len(labels) == 1 else "boolean" if is_truth else "categorical"
     return Categorical(
         name=name,

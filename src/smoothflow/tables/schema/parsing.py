@@ -1,192 +1,297 @@
-"""From a column of any dtype to numbers, seconds or words, refusing what would be misread."""
+"""The one place where a cell gets its meaning, be it from a file, a data frame or an option."""
 
-import datetime
-import re
-from collections import Counter
-from collections.abc import Iterable
-from numbers import Real
-from typing import Any
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from pandas.api import types as dtypes
 
-from smoothflow.tables.errors import cell_error
+from smoothflow.tables.errors import UnreadableTextError, cell_error
 from smoothflow.tables.parts import Array
+from smoothflow.tables.schema import numbers, times, zones
+from smoothflow.tables.schema.labels import distinct_labels
+from smoothflow.tables.schema.notation import Conventions, Spelling
+from smoothflow.tables.schema.texts import distinct, marks, matches
 
-Label = str | int | float | bool
+Nature = Literal["numbers", "times", "durations", "words"]
 
-_GAPS = {"", "na", "n/a", "nan", "nat", "null", "none", "#n/a", "<na>", "?", "-", "."}
-_NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|[+-]?inf(?:inity)?", re.I | re.A)
-_DIGITS = r"[+−-]?(?:\d[\d.,]*|[.,]\d+)(?:[ '\u00a0\u202f]\d{3}[\d.,]*)*(?:[eE][+-]?\d+)?"
-_DECORATED = re.compile(rf"([<>~]?-?[$€£¥₹]?)\s*{_DIGITS}\s*([^\d\s.,:+-][^\d]{{0,11}}[23]?)?")
-_YEAR_FIRST = re.compile(r"\d{4}([-/])\d{1,2}\1\d{1,2}(?:[T ]\d.*)?")
-_YEAR_LAST = re.compile(r"(\d{1,2})([-/.])(\d{1,2})\2(?:\d{4}|\d{2})(?: \d.*)?")
-_ZONE = re.compile(r":\d\d(?:\.\d+)?\s*(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$")
-_EPOCH = pd.Timestamp(0, unit="s", tz="UTC")
-_FEW_WORDS = 8
-
-
-def distinct_labels(cells: pd.Series) -> tuple[Array, list[Label]]:
-    """Each cell's position among the distinct labels (-1 at a gap), and those labels."""
-    try:
-        codes, distinct = pd.factorize(cells)
-    except TypeError as error:
-        raise TypeError(
-            f"Column {cells.name!r} holds lists or other objects; every cell of this argument "
-            "must be a string, a number or a date"
-        ) from error
-    positions: dict[Label, int] = {}
-    recoded = [
-        -1 if label == "" else positions.setdefault(label, len(positions))
-        for label in map(_label, distinct)
-    ]
-    return np.array([*recoded, -1])[codes], list(positions)
+GAP_WORDS = ("NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "NaT", "?", "\\N")
+# Among words these may be categories: "None" of three grades, "-" beside "+", "Na" for sodium.
+_GAPS_AMONG_NUMBERS = r"(?i:n/?a|n\.a\.?|nan|nat|null|none|missing|#n/a|<na>|\\n|[-–—.?:*…/_]+)"
+_CELLS_JUDGED = 1000
+_NOTHING_KNOWN = Conventions()
 
 
-def _label(cell: Any) -> Label:
-    if isinstance(cell, bool | np.bool_):
-        return bool(cell)
-    if isinstance(cell, int | np.integer):
-        return int(cell)
-    if isinstance(cell, Real) and np.isfinite(float(cell)):
-        return float(cell)
-    return str(cell).strip()
+@dataclass(frozen=True)
+class Parsed:
+    """A column as numbers, times or durations in pandas' own types, or as the words that it was.
+
+    `reason` says why cells that look like numbers are words, and `gaps` lists the words that were
+    read as gaps.
+    """
+
+    nature: Nature
+    values: pd.Series
+    spelling: Spelling = field(default_factory=Spelling)
+    reason: str = ""
+    gaps: Collection[str] = ()
 
 
-def canonical(label: Label) -> str:
-    """One spelling for labels that readers of a file may type differently: 1, 1.0 and "1"."""
-    text = str(label)
-    if text.lower() in ("true", "false"):
-        return "1" if text.lower() == "true" else "0"
-    if _NUMBER.fullmatch(text):
-        number = float(text)
-        return str(int(number)) if number.is_integer() else f"{number:.7g}"
-    return text
+def parse(
+    cells: pd.Series,
+    conventions: Conventions = _NOTHING_KNOWN,
+    *,
+    nature: Nature | None = None,
+    zone: str | None = None,
+) -> Parsed:
+    """Read a column of any type, refusing what would be misread.
 
-
-def nature_of(cells: pd.Series) -> str:
-    """Whether a column holds "numbers", "times" or "words", judging by most of its cells."""
-    if dtypes.is_complex_dtype(cells):
+    Args:
+        cells: its name, index and `attrs["file"]` serve for messages.
+        conventions: what is known beyond the cells.
+        nature: what the cells must be. By default most of them decide.
+        zone: where the times with no offset are, if they stand beside times with one.
+    """
+    typed = _in_plain_type(cells, nature)
+    kind = typed.dtype.kind
+    if kind == "c":
         raise ValueError(f"Complex data not supported: split column {cells.name!r} in two")
-    if dtypes.is_bool_dtype(cells) or isinstance(cells.dtype, pd.CategoricalDtype):
-        return "words"
-    if dtypes.is_datetime64_any_dtype(cells):
-        return "times"
-    if dtypes.is_numeric_dtype(cells) or dtypes.is_timedelta64_dtype(cells):
-        return "numbers"
+    if nature is None and (kind == "b" or isinstance(typed.dtype, pd.CategoricalDtype)):
+        return Parsed("words", cells)
+    if kind in "biuf" and nature == "times":
+        return _dates_in_digits(typed)
+    if kind in "biufmM" and (nature is None or (kind == "M") == (nature == "times")):
+        return Parsed("times" if kind == "M" else "durations" if kind == "m" else "numbers", typed)
+
+    return parse_text(cells, *_text_of(typed, conventions), nature=nature, zone=zone)
+
+
+def parse_text(
+    cells: pd.Series,
+    text: pa.Array,
+    conventions: Conventions,
+    *,
+    nature: Nature | None = None,
+    zone: str | None = None,
+) -> Parsed:
+    """As `parse`, for cells whose `trimmed` text is at hand."""
+    reason = ""
+    if nature is None:
+        nature, reason = _nature_of(text, conventions.not_missing)
+    elif nature == "times" and not marks(pc.invert(pc.ascii_is_decimal(text))).any():
+        return _dates_in_digits(_read(cells, text, "numbers", conventions, None).values)
+    elif nature == "durations" and not marks(pc.match_substring(text, ":")).any():
+        nature = "numbers"
+    if nature == "words":
+        return Parsed("words", cells, reason=reason)
+    return _read(cells, text, nature, conventions, zone)
+
+
+def _in_plain_type(cells: pd.Series, nature: Nature | None) -> pd.Series:
+    """Numbers, times and durations in NumPy's types, from whatever holds them."""
+    dtype = cells.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        is_wanted = nature is not None or dtype.categories.dtype.kind == "M"
+        return _in_plain_type(cells.astype(object), nature) if is_wanted else cells
+    if isinstance(dtype, pd.PeriodDtype):
+        return cells.dt.to_timestamp()
+    if isinstance(dtype, pd.SparseDtype):
+        return cells.sparse.to_dense()
+    if isinstance(dtype, pd.ArrowDtype):
+        kind = dtype.pyarrow_dtype
+        if pa.types.is_decimal(kind):
+            return _in_plain_type(cells.astype(object), nature)
+        if pa.types.is_time(kind):
+            return like(cells, pd.to_timedelta(cells.astype("string[pyarrow]").to_numpy()))
+        if pa.types.is_temporal(kind):
+            return like(cells, pa.array(cells).to_pandas(date_as_object=False).array)
+    if not dtypes.is_object_dtype(dtype):
+        return cells
+    held = dtypes.infer_dtype(present := cells.dropna())
+    if held in ("integer", "decimal") and all(abs(x) < 2**63 and x % 1 == 0 for x in present):
+        whole = [None if pd.isna(x) else int(x) for x in cells]
+        return like(cells, pd.array(whole, dtype="Int64"))
+    if held in ("floating", "mixed-integer-float", "decimal") or (held == "boolean" and nature):
+        return like(cells, cells.to_numpy(np.float64, na_value=np.nan))
+    if held in ("time", "timedelta", "timedelta64"):
+        return like(cells, pd.to_timedelta(cells.map(str, na_action="ignore")).array)
+    if held == "datetime" and len({getattr(x, "tzinfo", None) for x in present}) == 1:
+        return like(cells, pa.array(cells, from_pandas=True).to_pandas().array)
+    return cells
+
+
+def like(cells: pd.Series, values: Any) -> pd.Series:
+    """The values under the name, index and attributes of the cells."""
+    result = pd.Series(values, index=cells.index, name=cells.name, copy=False)
+    result.attrs = cells.attrs
+    return result
+
+
+def _text_of(cells: pd.Series, conventions: Conventions) -> tuple[pa.Array, Conventions]:
+    """The cells as trimmed text, with null for the empty ones."""
+    if dtypes.is_string_dtype(cells.dtype) and cells.dtype != object:
+        return trimmed(cells), conventions
     codes, labels = distinct_labels(cells)
-    counts = np.bincount(codes[codes >= 0], minlength=len(labels))
-    tally = {str(label): int(count) for label, count in zip(labels, counts, strict=True)}
-    tally = {text: count for text, count in tally.items() if text.lower() not in _GAPS}
+    if any(isinstance(label, float) and label % 1 for label in labels):
+        conventions = replace(conventions, decimal=".")
+    text = pa.array([str(label) for label in labels], pa.large_string())
+    return text.take(pa.array(codes, mask=codes < 0)), conventions
 
-    def are_most(texts: Iterable[str]) -> bool:
-        return 2 * sum(tally[text] for text in texts) > sum(tally.values())
 
-    if all(text.isdigit() for text in tally) and any(re.match(r"0\d\d", text) for text in tally):
-        return "words"  # Leading zeros mark codes, such as postcodes.
-    if are_most(text for text in tally if _YEAR_FIRST.fullmatch(text)):
-        return "times"
-    if are_most(text for text in tally if _YEAR_LAST.fullmatch(text) and len(text) >= 8):
-        return "times"
-    matches = {text: match for text in tally if (match := _DECORATED.fullmatch(text))}
-    bare = [text for text, match in matches.items() if not match[1] and not match[2]]
-    if are_most({*bare, *filter(_NUMBER.fullmatch, tally)}):
-        return "numbers"
-    # "36 months" and "60 months" are categories; many numbers with one unit are measurements.
-    units = Counter(match[2] for match in matches.values())
-    if len(matches) > _FEW_WORDS and are_most(matches):
-        unit, count = units.most_common(1)[0]
-        if 2 * count > len(matches) and unit != "th":
-            return "numbers"
-    return "words"
+def trimmed(cells: pd.Series) -> pa.Array:
+    """A column of text without the spaces round its cells, and with null for the empty ones."""
+    text = pa.array(cells, from_pandas=True)
+    text = text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
+    text = pc.utf8_trim_whitespace(text.cast(pa.large_string()))
+    return without(text, pc.equal(pc.binary_length(text), 0))
+
+
+def without(text: pa.Array, unwanted: pa.Array) -> pa.Array:
+    """The texts with null in place of the marked ones."""
+    return pc.if_else(unwanted, None, text) if pc.any(unwanted).as_py() else text
+
+
+def are_values(text: pa.Array) -> Array:
+    """Marks the texts that are a number, an amount or a time, each judged by itself."""
+    return numbers.are_amounts(text) | times.look_like_times(text)
+
+
+def are_gaps(text: pa.Array, not_missing: Collection[str] = ()) -> Array:
+    """Marks the texts that are gaps if they stand among numbers or times."""
+    kept = marks(pc.is_in(text, pa.array(list(not_missing), text.type)))
+    return matches(text, _GAPS_AMONG_NUMBERS) & ~kept
+
+
+def _nature_of(text: pa.Array, not_missing: Collection[str]) -> tuple[Nature, str]:
+    """What most cells are, judging by a fixed random part of those that are no gaps."""
+    present = text.drop_null()
+    for size in (_CELLS_JUDGED, len(present)):
+        rows = np.random.default_rng(0).integers(max(len(present), 1), size=size)
+        sample = present.take(rows) if size < len(present) else present
+        sample = sample.filter(~are_gaps(sample, not_missing))
+        if len(sample) >= min(len(present), _CELLS_JUDGED // 10):
+            break
+    sample = sample[:: len(sample) // _CELLS_JUDGED + 1] if len(sample) > _CELLS_JUDGED else sample
+    if not matches(sample, "(?s).*[0-9].*").any():
+        return "words", ""
+    if matches(sample, r"-?[0-9]*[.,]?[0-9]+").all():
+        is_coded = not matches(sample, ".*[.,-].*").any() and _has_leading_zeros(present)
+        return ("words", "it has leading zeros") if is_coded else ("numbers", "")
+    if times.are_dates(sample):
+        return "times", ""
+    if times.are_clock_times(sample):
+        return "durations", ""
+    if (reason := numbers.why_not_numbers(sample)) is not None:
+        return "words", reason
+    if not matches(sample, "-.*|.*[.,].*").any() and _has_leading_zeros(present):
+        return "words", "it has leading zeros"
+    return "numbers", ""
+
+
+def _has_leading_zeros(text: pa.Array) -> bool:
+    """Whether digits are padded, as postcodes are, and not merely by a slip."""
+    lengths = pc.binary_length(text)
+    padded = text.filter(pc.and_(pc.starts_with(text, "0"), pc.greater(lengths, 1)))
+    padded = padded.filter(pc.ascii_is_decimal(padded))
+    if not len(padded):
+        return False
+    is_even = pc.mean(pc.equal(lengths, pc.binary_length(padded)[0])).as_py() > 0.9
+    return is_even or len(padded) >= 0.01 * len(text) or len(padded.unique()) >= 3
+
+
+def _read(
+    cells: pd.Series, text: pa.Array, nature: Nature, conventions: Conventions, zone: str | None
+) -> Parsed:
+    usual = pa.array([word for word in GAP_WORDS if word not in conventions.not_missing], text.type)
+    is_gap = pc.is_in(text, usual)
+    gaps, text = text.filter(is_gap).unique().to_pylist(), without(text, is_gap)
+    plain: tuple[Any, Spelling] | None = None
+    if nature == "numbers":
+        plain = numbers.plain_numbers(text, conventions)
+    elif nature == "times":
+        plain = times.plain_times(text)
+    if plain is not None:
+        return Parsed(nature, like(cells, _in_pandas(plain[0])), plain[1], gaps=gaps)
+
+    # The slow ways see each distinct text once.
+    codes, found = distinct(text)
+    is_kept = ~are_gaps(found, conventions.not_missing)
+    gaps += found.filter(~is_kept).to_pylist()
+    codes = np.append(np.where(is_kept, np.cumsum(is_kept) - 1, -1), -1)[codes]
+    if not is_kept.any():
+        empty = {"numbers": "float64", "times": "datetime64[us]"}.get(nature, "timedelta64[us]")
+        return Parsed(nature, like(cells, np.full(len(cells), None, dtype=empty)), gaps=gaps)
+    readers: dict[str, Callable[[pa.Array], tuple[Any, Spelling]]] = {
+        "numbers": lambda each: numbers.read_amounts(each, conventions),
+        "times": lambda each: times.read_dates(each, conventions, zone),
+        "durations": times.read_clock_times,
+    }
+    try:
+        values, spelling = readers[nature](found.filter(is_kept))
+    except UnreadableTextError as error:
+        position = int(np.argmax(codes == error.position))
+        raise cell_error(cells, position, error.nature, *error.remedy, kind=error.kind) from None
+    if isinstance(values, pd.Series):
+        return Parsed(
+            nature, like(cells, values.array.take(codes, allow_fill=True)), spelling, gaps=gaps
+        )
+    values = like(cells, _in_pandas(values.take(pa.array(codes, mask=codes < 0))))
+    if values.dtype.kind not in "if":
+        return Parsed("words", values, reason="its integers are too long to be amounts", gaps=gaps)
+    return Parsed(nature, values, spelling, gaps=gaps)
+
+
+def _in_pandas(values: pa.Array | pd.Series) -> Any:
+    return values.array if isinstance(values, pd.Series) else as_pandas(values).array
+
+
+def as_pandas(values: pa.Array) -> pd.Series:
+    """Arrow's values in pandas' usual types, but with every digit of long integers beside gaps."""
+    if pa.types.is_integer(values.type) and 0 < values.null_count < len(values):
+        ends = pc.min_max(values).as_py()
+        if max(-ends["min"], ends["max"]) > 2**53:
+            exact = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
+            return values.to_pandas(types_mapper=exact.get)
+    return values.to_pandas(date_as_object=False)
+
+
+def dates_in_digits(values: Array) -> tuple[Array, str]:
+    """Numbers such as 20230623, 202306 or 2023 as dates (NaT for others), and their layout."""
+    whole = np.where((values % 1 == 0) & (np.abs(values) < 1e8), values, 0).astype(np.int64)
+    typical = np.median(whole[whole > 0]) if np.any(whole > 0) else 1e7
+    layout = "%Y" if typical < 1e4 else "%Y%m" if typical < 1e6 else "%Y%m%d"
+    whole = {"%Y": whole * 10**4 + 101, "%Y%m": whole * 100 + 1}.get(layout, whole)
+    return times.days_of(whole // 10**4, whole // 100 % 100, whole % 100), layout
+
+
+def _dates_in_digits(cells: pd.Series) -> Parsed:
+    values = as_floats(cells)
+    dates, layout = dates_in_digits(values)
+    if (stray := np.isnat(dates) & ~np.isnan(values)).any():
+        remedy = "Write it as 20240131 or 2024-01-31, or empty the cell"
+        raise cell_error(cells, int(stray.argmax()), times.HOLDS_DATES, remedy)
+    return Parsed("times", like(cells, dates.astype("datetime64[us]")), Spelling(layout=layout))
+
+
+def as_floats(values: pd.Series, zone: str | None = None) -> Array:
+    """Parsed values as float64, with NaN at gaps. Times and durations are seconds."""
+    if values.dtype.kind == "M":
+        return zones.seconds_of(values, zone)
+    if values.dtype.kind == "m":
+        return values.dt.total_seconds().to_numpy(np.float64, na_value=np.nan)
+    if values.dtype.kind not in "biuf":
+        values = values.map(float, na_action="ignore")
+    floats = values.to_numpy(dtype=np.float64, na_value=np.nan, copy=True)
+    if np.isinf(floats).any():
+        position = int(np.argmax(np.isinf(floats)))
+        raise cell_error(values, position, "must be finite", "Empty the cell to make it a gap")
+    return floats
 
 
 def read_numbers(cells: pd.Series) -> Array:
-    """The cells as float64, with NaN at gaps."""
-    if dtypes.is_timedelta64_dtype(cells):
-        cells = cells.dt.total_seconds()
-    if dtypes.is_numeric_dtype(cells) and not dtypes.is_complex_dtype(cells):
-        values = cells.to_numpy(dtype=np.float64, na_value=np.nan, copy=True)
-    else:
-        codes, labels = distinct_labels(cells)
-        numbers = np.full(len(labels) + 1, np.nan)
-        for code, label in enumerate(labels):
-            if not isinstance(label, str) or _NUMBER.fullmatch(label):
-                numbers[code] = float(label)
-            elif label.lower() not in _GAPS:
-                position = int(np.argmax(codes == code))
-                raise cell_error(cells, position, "is mostly numbers", _remedy(cells, label))
-        values = numbers[codes]
-    if np.isinf(values).any():
-        position = int(np.argmax(np.isinf(values)))
-        raise cell_error(cells, position, "must be finite", "Empty the cell to make it a gap")
-    return values
-
-
-def _remedy(cells: pd.Series, cell: str) -> str:
-    as_text = f"to model the column as words, pass types={{{cells.name!r}: 'categorical'}}"
-    if "," in cell and re.fullmatch(_DIGITS, cell):
-        return f"Read the file with decimal=',' or thousands=','; {as_text}"
-    return f"Remove the text, or read it as a gap with na_values=; {as_text}"
-
-
-def time_convention(cells: pd.Series) -> tuple[str | None, bool | None]:
-    """A column's time zone, if it has one, and whether its dates begin with the day."""
-    if dtypes.is_datetime64_any_dtype(cells):
-        zone = cells.dt.tz
-        return (None if zone is None else getattr(zone, "key", "UTC")), None
-    codes, labels = distinct_labels(cells)
-    texts = [str(label) for label in labels]
-    zone = "UTC" if any(_ZONE.search(text) for text in texts) else None
-    dates = {code: m for code, text in enumerate(texts) if (m := _YEAR_LAST.fullmatch(text))}
-    if not dates:
-        return zone, None
-    day_first = any(int(match[1]) > 12 for match in dates.values())
-    if day_first == any(int(match[3]) > 12 for match in dates.values()):
-        raise cell_error(
-            cells,
-            int(np.argmax(codes == next(iter(dates)))),
-            "holds dates",
-            "It is unclear whether the day or the month comes first: write dates as 2024-01-31",
-        )
-    return zone, day_first
-
-
-def read_seconds(cells: pd.Series, zone: str | None, day_first: bool | None) -> Array:
-    """Seconds since 1970, with NaN at gaps. Times with no zone are read in `zone`, or as UTC."""
-    if not dtypes.is_datetime64_any_dtype(cells):
-        cells = _parse_times(cells, zone, day_first)
-    if cells.dt.tz is None:
-        summer = np.ones(len(cells), dtype=bool)
-        cells = cells.dt.tz_localize(zone or "UTC", ambiguous=summer, nonexistent="shift_forward")
-    seconds = (cells.dt.tz_convert("UTC") - _EPOCH) / datetime.timedelta(seconds=1)
-    return seconds.to_numpy(dtype=np.float64, na_value=np.nan)
-
-
-def _parse_times(cells: pd.Series, zone: str | None, day_first: bool | None) -> pd.Series:
-    codes, labels = distinct_labels(cells)
-    texts = pd.Series([*map(str, labels), ""], dtype=object)
-    year_last = np.array([_YEAR_LAST.fullmatch(text) is not None for text in texts])
-    times = pd.to_datetime(texts.mask(year_last), format="ISO8601", utc=True, errors="coerce")
-    if year_last.any():
-        if day_first is None:
-            day_first = time_convention(cells)[1]
-        others = pd.to_datetime(
-            texts.where(year_last), format="mixed", dayfirst=day_first, utc=True, errors="coerce"
-        )
-        times = others.where(year_last, times)
-    stray = (times.isna() & ~texts.str.lower().isin(_GAPS)).to_numpy()[codes]
-    if stray.any():
-        remedy = "Write it as 2024-01-31 or 2024-01-31 13:45:00, or empty the cell"
-        raise cell_error(cells, int(np.argmax(stray)), "holds dates", remedy)
-    if zone not in (None, "UTC") and not any(_ZONE.search(text) for text in texts):
-        times = times.dt.tz_localize(None)
-    return times.iloc[codes]
-
-
-def write_times(seconds: Array, zone: str | None) -> pd.Series:
-    """The inverse of `read_seconds`."""
-    microseconds = np.round(np.clip(np.nan_to_num(seconds), -6e10, 2.5e11) * 1e6).astype(np.int64)
-    times = pd.Series(microseconds.astype("datetime64[us]")).mask(np.isnan(seconds))
-    return times if zone is None else times.dt.tz_localize("UTC").dt.tz_convert(zone)
+    """Cells that must be numbers as float64, with NaN at gaps."""
+    return as_floats(parse(cells, nature="numbers").values)

@@ -1,0 +1,167 @@
+"""Where the table lies among a file's first rows: below which titles, and under which header."""
+
+import re
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from smoothflow.messages import Message, Option, shortened
+from smoothflow.tables.schema.parsing import are_gaps, are_values
+
+Record = list[str]
+
+ROWS_INSPECTED = 300
+_COLUMNS_INSPECTED = 60
+_COMMENT = re.compile(r"(?:#|//|%%? )(?!N/A|[0-9A-Fa-f]{6}$|\d)")
+
+
+@dataclass(frozen=True)
+class Outline:
+    """`above` records precede the table, and the data begin with record number `start`."""
+
+    names: list[str]
+    above: int
+    start: int
+
+
+def is_comment(line: str) -> bool:
+    return _COMMENT.match(line) is not None
+
+
+class _Evidence:
+    """The first records, and the columns that the later of them fill, or fill with values."""
+
+    def __init__(self, records: list[Record]) -> None:
+        self.cells = [[cell.strip()[:100] for cell in r[:_COLUMNS_INSPECTED]] for r in records]
+        self.rows = [row for row, record in enumerate(records) if "".join(record).strip()]
+        text = pa.array({cell for record in self.cells for cell in record}, pa.large_string())
+        self._values = set(text.filter(are_values(text)).to_pylist())
+        self._gaps = {"", *text.filter(are_gaps(text)).to_pylist()}
+        plain = [row for row in self.rows if not is_comment(self.at(row, 0))] or self.rows
+        body = plain[len(plain) // 2 :]
+        self.used, self.numeric = [], []
+        for place in range(max(map(len, self.cells), default=0)):
+            cells = [self.at(row, place) for row in body]
+            if 2 * sum(map(bool, cells)) > len(body):
+                self.used.append(place)
+            values = sum(cell in self._values for cell in cells)
+            if 2 * values > sum(cell not in self._gaps for cell in cells):
+                self.numeric.append(place)
+
+    def at(self, row: int, place: int) -> str:
+        return self.cells[row][place] if place < len(self.cells[row]) else ""
+
+    def filled(self, row: int) -> int:
+        return sum(map(bool, self.cells[row]))
+
+    def is_full(self, row: int) -> bool:
+        # pandas and R leave the name of their row labels empty.
+        return all(self.at(row, place) for place in self.used if place or len(self.used) == 1)
+
+    def values(self, row: int) -> list[str]:
+        """The row's numbers and dates, in the columns of such."""
+        return [cell for place in self.numeric if (cell := self.at(row, place)) in self._values]
+
+    def words(self, row: int) -> int:
+        """How many words the row has in the columns of numbers and dates."""
+        cells = [self.at(row, place) for place in self.numeric]
+        return sum(cell not in self._values and cell not in self._gaps for cell in cells)
+
+    def is_data(self, row: int) -> bool:
+        return len(self.values(row)) > self.words(row) and self.is_full(row)
+
+
+def find_outline(records: list[Record], *, header: bool | None, first_row: int) -> Outline:
+    """The outline of a table whose first record is in `first_row`. Names may be empty."""
+    evidence = _Evidence(records)
+    if not evidence.rows:
+        raise ValueError("the table is empty")
+    if header is False:
+        start = next((r for r in evidence.rows if not is_comment(evidence.at(r, 0))), 0)
+        width = len(records[start])
+        return Outline([f"x{p}" if p in evidence.used else "" for p in range(width)], start, start)
+    row = _header_row(evidence, header)
+    names = [" ".join(name.split()) if "\n" in name else name.strip() for name in records[row]]
+    # NumPy writes its header as a comment.
+    names[0] = re.sub(r"^# +(?=\S)(?!of\b)", "", names[0]) if _is_numpy(evidence, row) else names[0]
+    labels = evidence.values(row)
+    is_counted = labels == [str(place) for place in range(len(labels))] and len(labels) > 1
+    if header is None and len(labels) > evidence.words(row) and not is_counted:
+        raise ValueError(
+            Message(
+                f"row {first_row + row} holds values such as {labels[0]} where column names ",
+                "belong; pass ",
+                Option("header", False),
+                " if it is data, or ",
+                Option("header", True),
+                " if these are names",
+            )
+        )
+    below = next((other for other in evidence.rows if other > row), None)
+    if below is None:
+        raise ValueError("the table has a header but no rows")
+    if header is None:
+        _refuse_second_header(evidence, below, first_row)
+    return Outline(names, row, row + 1)
+
+
+def _is_numpy(evidence: _Evidence, row: int) -> bool:
+    return len(evidence.numeric) == len(evidence.used) and evidence.at(row, 0).startswith("# ")
+
+
+def _header_row(evidence: _Evidence, header: bool | None) -> int:
+    """The first row that can name the columns and is not set apart from a later one that does."""
+    rows = evidence.rows
+    if not evidence.numeric:
+        # Among words, only a lone cell or a comment is surely no header.
+        def is_title(row: int) -> bool:
+            is_apart = row + 1 not in rows or len(evidence.used) > 2
+            is_lone = evidence.filled(row) == 1 < len(evidence.used) and not evidence.is_full(row)
+            is_short = len(evidence.cells[row]) < len(evidence.used)
+            is_remark = is_comment(evidence.at(row, 0)) and not evidence.is_full(row)
+            return is_remark or (is_lone and (is_apart or is_short))
+
+        return next((row for row in rows[:-1] if not is_title(row)), rows[0])
+
+    def is_run_of_data(place: int) -> bool:
+        later = rows[place : place + 3]
+        is_unbroken = not any(evidence.words(row) > len(evidence.values(row)) for row in later)
+        return evidence.is_data(rows[place]) and is_unbroken
+
+    first_data = next((p for p in range(len(rows)) if is_run_of_data(p)), len(rows))
+    candidates = [
+        row
+        for row in rows[:first_data]
+        if evidence.words(row) >= max(len(evidence.values(row)), 1)
+        and (evidence.is_full(row) or 2 * evidence.filled(row) > len(evidence.used) + 1)
+    ]
+    if not candidates:
+        full = (r for r in rows if evidence.is_full(r) and not is_comment(evidence.at(r, 0)))
+        first_full = next(full, rows[0])
+        return first_full if evidence.filled(rows[0]) == 1 or header else rows[0]
+    plain = [row for row in candidates if not is_comment(evidence.at(row, 0))]
+    candidates = plain or candidates[-1:]
+    # What lies above an empty row, a comment or a row of facts belongs to the title.
+    block = candidates[-1]
+    while block - 1 in candidates:
+        block -= 1
+    stacked = [row for row in candidates if row >= block]
+    full_ones = [row for row in stacked if evidence.is_full(row)] or stacked
+    has_data_above = any(evidence.is_data(row) for row in rows if candidates[0] < row < block)
+    return candidates[0] if has_data_above and candidates[0] == rows[0] else full_ones[0]
+
+
+def _refuse_second_header(evidence: _Evidence, row: int, first_row: int) -> None:
+    """Refuse a row of units or further names, which would pass for an observation."""
+    cells = [cell for cell in evidence.cells[row] if cell]
+    is_dashes = len(cells) > 1 and all(re.fullmatch("[-–—:]+", cell) for cell in cells)
+    is_words = evidence.words(row) == len(evidence.numeric) > 1
+    if is_dashes or is_words:
+        raise ValueError(
+            Message(
+                f"row {first_row + row} ({shortened(', '.join(cells), 40)!r}) has no values, as a ",
+                "second header might; delete it if it holds units, or pass ",
+                Option("skip", first_row + row - 1),
+                " if it names the columns",
+            )
+        )

@@ -1,0 +1,280 @@
+"""From a file's cells to values. Each column speaks for itself, then the file, then the model."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from smoothflow.messages import Option, listed, notify
+from smoothflow.tables.errors import CellError, SpellingError
+from smoothflow.tables.schema.notation import Conventions, Spelling
+from smoothflow.tables.schema.parsing import (
+    GAP_WORDS,
+    Nature,
+    Parsed,
+    as_pandas,
+    like,
+    parse,
+    parse_text,
+    trimmed,
+    without,
+)
+from smoothflow.tables.schema.texts import distinct, marks, matches
+
+_MOST_CATEGORIES_COMPARED = 1000
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """What a model, or a declaration, says of a column. Its `labels` are never gaps."""
+
+    nature: Nature | None
+    spelling: Spelling = field(default_factory=Spelling)
+    zone: str | None = None
+    labels: Collection[str] = ()
+    has_gaps: bool = False
+
+
+@dataclass
+class Attempt:
+    """Some rows' columns as far as they could be read. Those with `errors` are text."""
+
+    columns: dict[str, Parsed] = field(default_factory=dict)
+    errors: dict[str, CellError] = field(default_factory=dict)
+    is_na_a_word: bool | None = None
+
+    def values(self) -> pd.DataFrame:
+        arrays = {name: parsed.values.array for name, parsed in self.columns.items()}
+        index = next(iter(self.columns.values())).values.index
+        return pd.DataFrame(arrays, index=index, copy=False)
+
+
+@dataclass(kw_only=True)
+class ValueReader:
+    """Reads one file's columns, and keeps to what its earlier rows have settled."""
+
+    file: str
+    stated: Conventions
+    missing: Collection[str]
+    expected: Mapping[str, Expectation]
+    separator: str | None
+    is_typed: bool
+
+    def __post_init__(self) -> None:
+        self.spellings: dict[str, Spelling] = {}
+        self._natures: dict[str, Nature] = {}
+        self._is_na_a_word: bool | None = None
+        self._noticed: set[str] = set()
+        words = pd.Series([word.replace(",", ".") for word in self.missing], dtype=object)
+        self._codes = pd.to_numeric(words.str.replace("−", "-"), errors="coerce").dropna().tolist()
+
+    @property
+    def decimal(self) -> str:
+        """The mark that is stated, or else that most columns have."""
+        return self.stated.decimal or _decimal_of(self.spellings.values()) or "."
+
+    def expectations(self) -> dict[str, Expectation]:
+        """What these rows lead one to expect of another file of the same table."""
+        return {
+            name: Expectation(self._natures.get(name), each)
+            for name, each in self.spellings.items()
+        }
+
+    def attempt(self, cells: pd.DataFrame, *, is_settled: bool = False) -> Attempt:
+        """Read the cells. Rows that were read before are read `is_settled`, in the same way."""
+        result, texts = Attempt(), {}
+        columns = dict(cells.items())
+        for name, column in columns.items():
+            if self._is_text(column):
+                texts[name] = self._text(column)
+                self._try(
+                    result, column, texts[name], self._conventions(name, is_settled), is_settled
+                )
+            else:
+                result.columns[name] = self._typed(column)
+        shown = [parsed.spelling for parsed in result.columns.values()]
+        for name, error in list(result.errors.items()):
+            if isinstance(error, SpellingError):
+                conventions = self._with_other_evidence(name, shown, is_settled)
+                self._try(result, columns[name], texts[name], conventions, is_settled)
+
+        result.is_na_a_word = self._is_na_a_word
+        if result.is_na_a_word is None and not is_settled:
+            if any("NA" in parsed.gaps for parsed in result.columns.values()):
+                result.is_na_a_word = False
+            elif any(0 < text.null_count < len(text) for text in texts.values()):
+                result.is_na_a_word = None if self.missing else True
+        for name, text in texts.items():
+            if (parsed := result.columns[name]).nature == "words":
+                result.columns[name] = self._words(columns[name], text, parsed, result.is_na_a_word)
+        return result
+
+    def settle(self, attempt: Attempt, cells: pd.DataFrame) -> None:
+        """Keep to this reading from now on, and point out what its author may not have meant."""
+        self._is_na_a_word = attempt.is_na_a_word
+        for name, parsed in attempt.columns.items():
+            if name not in attempt.errors and parsed.values.notna().any():
+                self._natures[name] = parsed.nature
+            if parsed.nature == "words":
+                self.spellings.pop(name, None)
+                self._notice_words(name, parsed, is_unread=name in attempt.errors)
+            elif self._is_text(cells[name]):
+                earlier = self.spellings.get(name, Spelling()).facts()
+                self.spellings[name] = replace(parsed.spelling, **earlier)
+
+    def _is_text(self, cells: pd.Series) -> bool:
+        return not self.is_typed and isinstance(cells.dtype, pd.StringDtype)
+
+    def _text(self, cells: pd.Series) -> pa.Array:
+        text = trimmed(cells)
+        if not self.missing:
+            return text
+        return without(text, pc.is_in(text, pa.array(list(self.missing), text.type)))
+
+    def _conventions(self, name: str, is_settled: bool) -> Conventions:
+        earlier, stated = self.spellings.get(name, Spelling()), self.stated
+        return replace(
+            stated,
+            decimal=stated.decimal or _decimal_of([earlier]),
+            day_first=earlier.day_first if stated.day_first is None else stated.day_first,
+            first_year=stated.first_year or (earlier.first_year if is_settled else None),
+            wary=self.separator != ",",
+            usual=self._usual(name, only_unit=True),
+        )
+
+    def _usual(self, name: str, *, only_unit: bool) -> Spelling:
+        usual = self.expected[name].spelling if name in self.expected else Spelling()
+        return (
+            Spelling(positive=usual.positive, first_year=usual.first_year) if only_unit else usual
+        )
+
+    def _with_other_evidence(
+        self, name: str, shown: list[Spelling], is_settled: bool
+    ) -> Conventions:
+        """For a column that does not show its own spelling: the file's, or else the model's."""
+        own, shown = self._conventions(name, is_settled), [*shown, *self.spellings.values()]
+        orders = {spelling.day_first for spelling in shown} - {None}
+        # Commas between the cells go with decimal points, wherever spreadsheets write them.
+        decimal = _decimal_of(shown) or ("." if self.separator == "," else None)
+        return replace(
+            own,
+            decimal=own.decimal or (None if own.thousands else decimal),
+            day_first=orders.pop() if own.day_first is None and len(orders) == 1 else own.day_first,
+            usual=self._usual(name, only_unit=False),
+            wary=self.separator == ";",
+        )
+
+    def _try(
+        self,
+        result: Attempt,
+        cells: pd.Series,
+        text: pa.Array,
+        conventions: Conventions,
+        is_settled: bool,
+    ) -> None:
+        name = str(cells.name)
+        expected = self.expected.get(name, Expectation(None))
+        earlier = self._natures.get(name)
+        nature = expected.nature or (earlier if is_settled or earlier != "numbers" else None)
+        result.errors.pop(name, None)
+        try:
+            parsed = parse_text(cells, text, conventions, nature=nature, zone=expected.zone)
+            if earlier == "numbers" and parsed.nature == "words" and not parsed.values.count():
+                parsed = parse_text(cells, text, conventions, nature=earlier)
+            result.columns[name] = self._without_codes(parsed)
+        except CellError as error:
+            result.columns[name], result.errors[name] = Parsed("words", cells), error
+
+    def _without_codes(self, parsed: Parsed) -> Parsed:
+        """Numbers with gaps in place of codes such as -999, however those were written."""
+        if not self._codes or parsed.values.dtype.kind not in "iuf":
+            return parsed
+        codes = np.array(self._codes)
+        if parsed.values.dtype == "float32":
+            codes = np.clip(codes, -3.4028235e38, 3.4028235e38).astype(np.float32)
+        return replace(parsed, values=parsed.values.mask(parsed.values.isin(codes)))
+
+    def _typed(self, cells: pd.Series) -> Parsed:
+        """A column that has a type of its own, in pandas' usual types where they have it."""
+        values = cells
+        if isinstance(cells.dtype, pd.ArrowDtype):
+            array = pa.array(cells)
+            if pa.types.is_decimal(array.type):
+                values = parse(cells).values
+            elif pa.types.is_nested(array.type):
+                texts = [None if value is None else str(value) for value in array.to_pylist()]
+                values = like(cells, as_pandas(pa.array(texts, pa.string())).array)
+            elif not (pa.types.is_date(array.type) or pa.types.is_time(array.type)):
+                values = like(cells, as_pandas(array).array)
+        if values.dtype.kind in "iuf":
+            return self._without_codes(Parsed("numbers", values))
+        if self.missing:
+            values = values.mask(values.astype(str).isin(self.missing))
+        stated = self.stated
+        if values.dtype.kind == "O" and (
+            stated.decimal or stated.thousands or stated.first_year or stated.day_first is not None
+        ):
+            return parse(values, stated)
+        return Parsed("times" if values.dtype.kind == "M" else "words", values)
+
+    def _words(
+        self, cells: pd.Series, text: pa.Array, parsed: Parsed, is_na_a_word: bool | None
+    ) -> Parsed:
+        codes, words = distinct(text)
+        expected = self.expected.get(str(cells.name), Expectation(None))
+        gaps = set(GAP_WORDS) - {*self.stated.not_missing, *expected.labels}
+        is_gap = marks(pc.is_in(words, pa.array(list(gaps), words.type)))
+        others = words.filter(~is_gap)
+        is_na_a_word = is_na_a_word and not expected.has_gaps
+        if len(others) and (is_na_a_word or matches(others[:1000], "[A-Z]{2}").all()):
+            is_gap &= ~marks(pc.equal(words, "NA"))  # Namibia, or North America
+        if not pc.all(pc.string_is_ascii(words)).as_py():
+            # macOS stores an accent as a separate character.
+            words = pa.array(
+                [unicodedata.normalize("NFC", w) for w in words.to_pylist()], words.type
+            )
+        taken = words.filter(is_gap).to_pylist()
+        if is_gap.all():
+            return Parsed("numbers", like(cells, np.full(len(cells), np.nan)))
+        values = without(words, pa.array(is_gap)).take(pa.array(codes, mask=codes < 0))
+        return replace(parsed, values=like(cells, as_pandas(values).array), gaps=taken)
+
+    def _notice_words(self, name: str, parsed: Parsed, *, is_unread: bool) -> None:
+        if name in self._noticed or is_unread or self.is_typed:
+            return
+        if parsed.gaps:
+            self._noticed.add(name)
+            words = sorted(parsed.gaps)
+            notify(
+                f"Read {listed(map(repr, words))} in {name} as a gap; ",
+                Option("not_missing", words[:1]),
+                " keeps it.",
+                column=name,
+            )
+        counts = parsed.values.value_counts()
+        first: dict[str, str] = {}
+        for word in counts.index.tolist() if len(counts) <= _MOST_CATEGORIES_COMPARED else ():
+            bare = unicodedata.normalize("NFKC", str(word)).casefold().rstrip(".")
+            # Short codes differ in case on purpose: genotypes, elements, units.
+            if len(bare) > 2 and first.setdefault(bare, word) != word:
+                self._noticed.add(name)
+                row = int(parsed.values.index[parsed.values == word][0])
+                notify(
+                    f"Row {row} spells {name} {word!r} and others {first[bare]!r}; these count as "
+                    "two categories.",
+                    row=row,
+                    column=name,
+                )
+                break
+
+
+def _decimal_of(spellings: Collection[Spelling]) -> str | None:
+    """The decimal mark that most columns show, by itself or by their thousands mark."""
+    implied = {".": ",", ",": "."}
+    marks = Counter(each.decimal or implied.get(each.thousands or "") for each in spellings)
+    return max(".,", key=marks.__getitem__) if marks["."] != marks[","] else None
