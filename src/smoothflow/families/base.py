@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor
 
 from smoothflow.kernels import Member, apply_fused, should_fuse
@@ -25,6 +26,10 @@ class Family(ABC):
     @abstractmethod
     def inverse(self, y: Tensor, raw: Tensor) -> tuple[Tensor, Tensor]:
         """Return x and log dx/dy."""
+
+    def start(self) -> Tensor:
+        """The raw parameters at which a new layer starts. They must give the identity."""
+        return torch.zeros(self.n_params)
 
 
 class BuiltInFamily(Family):

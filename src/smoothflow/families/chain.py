@@ -29,6 +29,9 @@ class Chain(BuiltInFamily):
         links = [members_of(family) for family in self.families]
         return sum(links, ()) if all(links) else ()
 
+    def start(self) -> Tensor:
+        return torch.cat([family.start() for family in self.families])
+
     def arguments(self) -> dict[str, Any]:
         return {"families": list(self.families)}
 

@@ -1,7 +1,5 @@
 """The names by which builders and the command line take a family."""
 
-from collections.abc import Callable
-
 from smoothflow.families.affine import Affine
 from smoothflow.families.base import Family
 from smoothflow.families.chain import Chain
@@ -9,8 +7,9 @@ from smoothflow.families.cubic_conjugation import CubicConjugation
 from smoothflow.families.cubic_rational import CubicRational
 from smoothflow.families.sinh_conjugation import SinhConjugation
 from smoothflow.families.spline import Spline
+from smoothflow.families.stack import WIDTHS, Stack, Width
 
-_STACKS: dict[str, Callable[[int], Family]] = {
+_STACKS: dict[str, type[Stack]] = {
     "cubic-conjugation": CubicConjugation,
     "cubic-rational": CubicRational,
     "sinh-conjugation": SinhConjugation,
@@ -18,17 +17,19 @@ _STACKS: dict[str, Callable[[int], Family]] = {
 FAMILY_NAMES = (*_STACKS, "affine", "spline", "spline+")
 
 
-def resolve_family(family: Family | str | None = None, *, depth: int = 8) -> Family:
+def resolve_family(
+    family: Family | str | None = None, *, depth: int = 8, width: Width = WIDTHS
+) -> Family:
     """A family as it is, or the one that a name stands for; None is "cubic-conjugation".
 
     A stack cannot rescale the tails, so its name stands for an affine map chained with `depth`
-    members.
+    members, which start at this `width`.
     """
     if isinstance(family, Family):
         return family
     name = "cubic-conjugation" if family is None else str(family).replace("_", "-")
     if name in _STACKS:
-        return Chain(Affine(), _STACKS[name](depth))
+        return Chain(Affine(), _STACKS[name](depth, width=width))
     if name == "affine":
         return Affine()
     if name == "spline":

@@ -2,16 +2,22 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Iterable, Sequence
+from numbers import Real
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
 from smoothflow.families.base import BuiltInFamily
-from smoothflow.families.constraints import positive
+from smoothflow.families.constraints import positive, raw_of_positive
 from smoothflow.kernels import Member
 from smoothflow.kernels.formulas.ranges import LOG_WIDTH_BOUND, RAW_LIMIT, cubic_reach
 from smoothflow.validation import require_count
+
+Width = float | Sequence[float]
+# Wide members move a smooth density as a whole, and narrow ones find sharp peaks.
+WIDTHS = (1.0,)
 
 
 class Stack(BuiltInFamily):
@@ -20,16 +26,24 @@ class Stack(BuiltInFamily):
     `raw` lists the members in order, each as its centre γ, its width σ and then its shape.
     Adding a displacement to x keeps its precision far from the centre, and lets u be clamped
     where the member no longer bends, so that nothing overflows.
+
+    Args:
+        depth: the number of members.
+        span: the interval over which their centres start, evenly spread.
+        width: the σ at which a new layer's members start, or several that they take in turn.
     """
 
     kind: ClassVar[str]
     member_params: ClassVar[int]
 
-    def __init__(self, depth: int = 8, *, span: tuple[float, float] = (-2.0, 2.0)) -> None:
+    def __init__(
+        self, depth: int = 8, *, span: tuple[float, float] = (-2.0, 2.0), width: Width = WIDTHS
+    ) -> None:
         self.depth = require_count("depth", depth)
         low, high = self.span = (float(span[0]), float(span[1]))
         if not -math.inf < low <= high < math.inf:
             raise ValueError(f"span must be two finite numbers, the lower first, not {span!r}")
+        self.width = _checked_widths(width)
         self.n_params = self.depth * self.member_params
         # Members that started at one centre would receive identical gradients for ever.
         fractions = [index / (depth - 1) for index in range(depth)] if depth > 1 else [0.5]
@@ -42,7 +56,13 @@ class Stack(BuiltInFamily):
         return self.members
 
     def arguments(self) -> dict[str, Any]:
-        return {"depth": self.depth, "span": self.span}
+        return {"depth": self.depth, "span": self.span, "width": self.width}
+
+    def start(self) -> Tensor:
+        widths = [raw_of_positive(each, LOG_WIDTH_BOUND) for each in self.width]
+        raw = torch.zeros(self.depth, self.member_params)
+        raw[:, 1] = torch.tensor([widths[index % len(widths)] for index in range(self.depth)])
+        return raw.flatten()
 
     def reach(self, dtype: torch.dtype) -> float:
         """The |u| at which a member's displacement has settled, to the precision of `dtype`."""
@@ -68,3 +88,12 @@ class Stack(BuiltInFamily):
             value = value + width * step
             log_slope = log_slope + slope.log()
         return value, log_slope
+
+
+def _checked_widths(width: Width) -> tuple[float, ...]:
+    widths = tuple(width) if isinstance(width, Iterable) else (width,)
+    if not widths or not all(
+        isinstance(each, Real) and 0.01 <= float(each) <= 100 for each in widths
+    ):
+        raise ValueError(f"width must be one or more numbers from 0.01 to 100, not {width!r}")
+    return tuple(map(float, widths))

@@ -18,7 +18,8 @@ from smoothflow.layers.networks import (
     join_context,
     make_network,
     raw_parameters,
-    zero_last_linear,
+    start_last_linear,
+    starting_outputs,
 )
 from smoothflow.storage import stored
 from smoothflow.validation import require_count
@@ -60,7 +61,6 @@ class MaskedMLP(MLP):
         ]
         for linear, (before, after) in zip(self.linears, pairwise(degrees), strict=True):
             linear.register_buffer("mask", before <= after[:, None], persistent=False)
-        zero_last_linear(self, self.outputs)
 
     def arguments(self) -> dict[str, Any]:
         names = ("features", "context", "n_params", "hidden", "dropout")
@@ -101,15 +101,18 @@ class Autoregressive(Layer):
         self.family = resolve_family(family)
         n_params = self.family.n_params
         self.network: MaskedMLP | nn.ModuleList
-        if network is None or isinstance(network, MaskedMLP):
-            self.network = network or MaskedMLP(features, context, n_params, hidden, dropout)
+        if network is None:
+            self.network = MaskedMLP(features, context, n_params, hidden, dropout)
+            start_last_linear(self.network, starting_outputs(self.family, features))
+        elif isinstance(network, MaskedMLP):
+            self.network = network
         elif isinstance(network, nn.Module):
             raise ValueError("an autoregressive layer needs a network factory, not a ready module")
         elif isinstance(network, list):
             self.network = nn.ModuleList(network)
         else:
             self.network = nn.ModuleList(
-                make_network(network, index + context, n_params, hidden, dropout)
+                make_network(network, index + context, self.family.start(), hidden, dropout)
                 for index in range(features)
             )
 

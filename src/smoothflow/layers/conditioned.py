@@ -74,12 +74,15 @@ class Conditioned(NamedTuple):
             dropout: Dropout | None,
             weights: Sequence[Tensor],
         ) -> tuple[Tensor, Tensor]:
+            if wiring.widths[0] == 0:
+                return self._plain(lambda x: weights[1].expand(len(x), -1), value, context, inverse)
             return self._plain(partial(run_perceptron, weights, dropout), value, context, inverse)
 
         if type(network) is Constant and wiring.widths[0] == 0:
             # A linear map of no inputs gives its bias.
             bias = network._parameters.get("value")
-            return None if bias is None else Step(wiring, plain, [bias.new_empty(outputs, 0), bias])
+            matrix = torch.empty(outputs, 0, dtype=torch.float32, device="cpu")
+            return None if bias is None else Step(wiring, plain, [matrix, bias])
         if not isinstance(network, MLP) or type(network).forward is not MLP.forward:
             return None
         widths = (wiring.widths[0], *network.hidden, outputs)

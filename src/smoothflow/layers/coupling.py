@@ -9,7 +9,7 @@ from smoothflow.families import Family, resolve_family
 from smoothflow.kernels.networks.runs import Step
 from smoothflow.layers.base import Layer
 from smoothflow.layers.conditioned import Conditioned
-from smoothflow.layers.networks import HIDDEN, NetworkFactory, make_network
+from smoothflow.layers.networks import HIDDEN, NetworkFactory, make_network, starting_outputs
 from smoothflow.storage import stored
 from smoothflow.validation import require_count
 
@@ -49,8 +49,8 @@ class Coupling(Layer):
         )
         self.active = require_count("features − passive", features - self.passive)
         self.family = resolve_family(family)
-        outputs = self.active * self.family.n_params
-        self.network = make_network(network, self.passive + context, outputs, hidden, dropout)
+        start = starting_outputs(self.family, self.active)
+        self.network = make_network(network, self.passive + context, start, hidden, dropout)
 
     def arguments(self) -> dict[str, Any]:
         names = ("features", "family", "context", "passive", "network")

@@ -16,6 +16,7 @@ from smoothflow.layers.networks import (
     join_context,
     make_network,
     raw_parameters,
+    starting_outputs,
 )
 from smoothflow.storage import stored
 from smoothflow.validation import require_count
@@ -48,9 +49,8 @@ class Elementwise(Layer):
         self.features = require_count("features", features)
         self.context = require_count("context", context, least=0)
         self.family = resolve_family(family)
-        self.network = make_network(
-            network, context, features * self.family.n_params, hidden, dropout
-        )
+        start = starting_outputs(self.family, features)
+        self.network = make_network(network, context, start, hidden, dropout)
 
     def arguments(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("features", "family", "context", "network")}

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import silu
 from torch.nn.modules import module as torch_modules
 
+from smoothflow.families import Family
 from smoothflow.kernels.dropout import Dropout, draw_dropout, require_rate
 from smoothflow.storage import stored
 from smoothflow.validation import require_count
@@ -149,23 +150,26 @@ class Constant(nn.Module):
 def make_network(
     network: NetworkFactory | nn.Module | None,
     inputs: int,
-    outputs: int,
+    start: Tensor,
     hidden: Sequence[int],
     dropout: float = 0.0,
 ) -> nn.Module:
-    """A ready module as it is, or a new network whose outputs start at zero: the identity map."""
+    """A ready module as it is, or a new network whose outputs are `start` for all inputs."""
     if require_rate(dropout) and network is not None:
         raise ValueError("dropout is for the built-in networks: put nn.Dropout into your own")
     if isinstance(network, nn.Module):
         return network
+    outputs = len(start)
     if inputs == 0:
-        return Constant(outputs)
+        constant = Constant(outputs)
+        constant.value.data.copy_(start)
+        return constant
     made = (
         MLP(inputs, outputs, hidden=hidden, dropout=dropout)
         if network is None
         else network(inputs, outputs)
     )
-    zero_last_linear(made, outputs)
+    start_last_linear(made, start)
     if network is not None:
         _factories[made] = network
     return made
@@ -176,13 +180,18 @@ def factory_of(network: nn.Module) -> NetworkFactory | None:
     return _factories.get(network)
 
 
-def zero_last_linear(network: nn.Module, outputs: int) -> None:
-    """Zero the last `nn.Linear` that has `outputs` outputs, if the network has one."""
+def start_last_linear(network: nn.Module, start: Tensor) -> None:
+    """Make the last `nn.Linear` with as many outputs give `start`, or zeros if it has no bias."""
     for module in reversed(list(network.modules())):
-        if isinstance(module, nn.Linear) and module.out_features == outputs:
-            for parameter in module.parameters():
-                nn.init.zeros_(parameter)
+        if isinstance(module, nn.Linear) and module.out_features == len(start):
+            for name, parameter in module.named_parameters():
+                parameter.data.copy_(start if name == "bias" else 0)
             return
+
+
+def starting_outputs(family: Family, elements: int) -> Tensor:
+    """The family's start for each of `elements`, in the order that `raw_parameters` reads."""
+    return family.start().repeat_interleave(elements)
 
 
 def join_context(x: Tensor, context: Tensor | None, size: int) -> Tensor:

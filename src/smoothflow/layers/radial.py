@@ -82,8 +82,9 @@ class Radial(Layer):
         if isinstance(network, nn.Module):
             raise ValueError("a radial layer needs a network factory, not a ready module")
         if not isinstance(network, list):
-            own = sum(each.numel() for each in self.parameters())
-            inputs, outputs = features + context, self.family.n_params
+            # The networks add to the layer's own parameters, which hold the start.
+            own = torch.zeros(sum(each.numel() for each in self.parameters()))
+            inputs, outputs = features + context, torch.zeros(self.family.n_params)
             network = [
                 make_network(network, context, own, hidden) if context else None,
                 make_network(network, inputs, outputs, hidden) if harmonics > self.order else None,
