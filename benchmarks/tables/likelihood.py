@@ -17,7 +17,7 @@ from data import TABLES, cached, numeric
 from sklearn.mixture import GaussianMixture
 
 import smoothflow as sf
-from smoothflow.training.loop import Settings, train
+from smoothflow.training.loop import Objective, Settings, train
 
 MOST_VALIDATION_ROWS = 10_000
 
@@ -27,14 +27,17 @@ def ours(split, seconds):
     return model.fit(split.train, validation=split.validation).score_samples(split.test)
 
 
-class ZukoLikelihood:
+class ZukoLikelihood(Objective):
     def __init__(self, flow, rows, held_out):
         self.flow, self.rows, self.held_out = flow, rows, held_out[:MOST_VALIDATION_ROWS]
+        self.generator = torch.Generator().manual_seed(0)
         self.batch_size = min(len(rows), 256 if len(rows) < 100_000 else 512)
         self.steps_per_check = max(10, 4 * len(self.held_out) // self.batch_size)
 
     def loss(self, progress):
-        batch = self.rows[torch.randint(len(self.rows), (self.batch_size,))]
+        batch = self.rows[
+            torch.randint(len(self.rows), (self.batch_size,), generator=self.generator)
+        ]
         return -self.flow().log_prob(batch).mean()
 
     def validation_loss(self):

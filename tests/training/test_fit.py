@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
-from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import smoothflow as sf
 from smoothflow.training import loop
-from smoothflow.training.loop import Settings, train
+from smoothflow.training.loop import Objective, Settings, train
+from smoothflow.training.optimizers import AdamW
 
 
 def small_flow(features=2, **options):
@@ -77,10 +77,10 @@ def test_a_second_fit_keeps_the_scaling():
     assert torch.equal(scale, flow.layers[0].scale)
 
 
-class Bowl(nn.Module):
+class Bowl(nn.Module, Objective):
     """(w − 1)², with a fault that strikes at chosen steps."""
 
-    steps_per_check = 10
+    steps_per_check, generator = 10, torch.Generator()
 
     def __init__(self, fault=lambda step, loss: loss):
         super().__init__()
@@ -124,12 +124,14 @@ def test_a_loss_that_runs_away_while_finite_is_brought_back():
 
 
 @pytest.mark.parametrize(("gain", "later_rate"), [(0.02, None), (0.5, 0.3 * 0.05)])
-def test_a_run_goes_on_at_a_lower_rate_only_if_cooling_down_gained_much(gain, later_rate):
+def test_a_run_goes_on_at_a_lower_rate_only_if_cooling_down_gained_much(
+    gain, later_rate, monkeypatch
+):
     bowl, rates = Bowl(), []
     # The run stalls at step 60, and cools down until step 80.
     bowl.validation_loss = lambda: 1 - gain * (len(rates) >= 80)
-    with register_optimizer_step_pre_hook(lambda it, *_: rates.append(it.param_groups[0]["lr"])):
-        assert run(bowl, patience=6).reason == "converged"
+    monkeypatch.setattr(AdamW, "step", lambda self, rate, *_: rates.append(rate))
+    assert run(bowl, patience=6).reason == "converged"
     assert rates[79] < 0.002 and next(iter(rates[80:]), None) == pytest.approx(later_rate)
 
 
@@ -170,8 +172,8 @@ def test_resuming_from_a_checkpoint_gives_the_same_run(tmp_path):
 def test_the_rate_falls_to_zero_as_the_time_runs_out(monkeypatch):
     rates = []
     monkeypatch.setattr(loop, "time", types.SimpleNamespace(perf_counter=lambda: len(rates) / 100))
-    with register_optimizer_step_pre_hook(lambda it, *_: rates.append(it.param_groups[0]["lr"])):
-        result = run(Bowl(), max_seconds=5, patience=None)
+    monkeypatch.setattr(AdamW, "step", lambda self, rate, *_: rates.append(rate))
+    result = run(Bowl(), max_seconds=5, patience=None)
     assert (result.reason, result.steps) == ("max_seconds", 500)
     assert rates[100] == rates[200] == 0.05
     assert rates[-1] < 0.0005

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from smoothflow.kernels.dispatch import is_transformed
+from smoothflow.randomness import current_generator, seeded_run
 
 _MOST_ROWS = 8192
 _MOST_ELEMENTS = 2**17
@@ -15,6 +16,12 @@ _MOST_ELEMENTS = 2**17
 _ACCELERATOR_FACTOR = 16
 # Training batches stay in one piece; only far larger ones pay for recomputation.
 _CHUNKS_KEPT_FOR_GRADIENTS = 16
+
+
+def _seed() -> int | None:
+    """What repeats a chunk's dropout in a seeded fit. PyTorch rewinds only its own generator."""
+    generator = current_generator()
+    return None if generator is None else int(torch.randint(2**62, (), generator=generator))
 
 
 def in_chunks(
@@ -33,8 +40,15 @@ def in_chunks(
     if torch.is_grad_enabled():
         # The recomputation must see today's `use_kernels`, whenever it runs.
         settings = copy_context()
+
+        def piece(part: slice, seed: int | None) -> tuple[Tensor, ...]:
+            with seeded_run(seed, torch.device("cpu"), users_code=False):
+                return evaluate(part)
+
         pieces = [
-            checkpoint(lambda at: settings.copy().run(evaluate, at), part, use_reentrant=False)
+            checkpoint(
+                lambda *at: settings.copy().run(piece, *at), part, _seed(), use_reentrant=False
+            )
             for part in parts
         ]
         return tuple(torch.cat(column) for column in zip(*pieces, strict=True))

@@ -185,7 +185,7 @@ def start_last_linear(network: nn.Module, start: Tensor) -> None:
     for module in reversed(list(network.modules())):
         if isinstance(module, nn.Linear) and module.out_features == len(start):
             for name, parameter in module.named_parameters():
-                parameter.data.copy_(start if name == "bias" else 0)
+                parameter.data.copy_(start if name == "bias" else torch.zeros(()))
             return
 
 

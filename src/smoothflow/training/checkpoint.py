@@ -4,7 +4,7 @@ import hashlib
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from smoothflow.storage import (
     with_prefix,
     write_container,
 )
+from smoothflow.training.optimizers import Optimizer
 from smoothflow.training.result import Check
 from smoothflow.training.schedule import Settings
 from smoothflow.training.weights import Weights
@@ -84,7 +85,7 @@ def _in_place(weights: Weights) -> dict[str, Tensor]:
     return {
         **weights.module.state_dict(prefix="live."),
         **{f"best.{name}": tensor for name, tensor in weights.best.items()},
-        **{f"averaged.{index}": tensor for index, tensor in enumerate(weights.averaged)},
+        **{f"averaged.{index}": each.average for index, each in enumerate(weights.buffers)},
     }
 
 
@@ -93,16 +94,14 @@ def write_checkpoint(
     identity: Identity,
     tally: Tally,
     weights: Weights,
-    optimizer: torch.optim.Optimizer,
-    generator: torch.Generator | None,
+    optimizer: Optimizer,
+    generators: list[torch.Generator],
     objective_state: dict[str, Tensor],
 ) -> None:
     tensors = _in_place(weights)
     tensors |= {f"objective.{name}": tensor for name, tensor in objective_state.items()}
-    for index, state in optimizer.state_dict()["state"].items():
-        tensors |= {f"optimizer.{index}.{name}": torch.as_tensor(state[name]) for name in state}
-    if generator is not None:
-        tensors["generator"] = generator.get_state()
+    tensors |= {f"optimizer.{name}": tensor for name, tensor in optimizer.state().items()}
+    tensors |= {f"generator.{index}": each.get_state() for index, each in enumerate(generators)}
     # As text, since JSON has no numbers for a loss that is infinite or NaN.
     content = {"tally": json.dumps(vars(tally)), "identity": identity._asdict()}
     write_container(path, {"checkpoint": content}, tensors)
@@ -119,10 +118,10 @@ def read_checkpoint(
     path: PathLike,
     identity: Identity,
     weights: Weights,
-    optimizer: torch.optim.Optimizer,
-    generator: torch.Generator | None,
+    optimizer: Optimizer,
+    generators: list[torch.Generator],
 ) -> tuple[Tally, dict[str, Tensor]]:
-    """Restore the weights, optimiser and generator. Returns the tally and the objective's state."""
+    """Restore weights, optimiser and generators. Returns the tally and the objective's state."""
     content, tensors, _ = read_container(path, "checkpoint")
     _require_identity(path, content.get("identity"), identity)
     targets = _in_place(weights)
@@ -131,13 +130,11 @@ def read_checkpoint(
         raise ModelFileError(f"{path} is the checkpoint of another model: delete or rename it")
     for name, target in targets.items():
         target.copy_(tensors[name])
-    states: dict[int, dict[str, Any]] = {}
-    for name, tensor in with_prefix(tensors, "optimizer.").items():
-        index, key = name.split(".", 1)
-        states.setdefault(int(index), {})[key] = tensor
-    optimizer.load_state_dict({**optimizer.state_dict(), "state": states})
-    if generator is not None:
-        generator.set_state(tensors["generator"])
+    optimizer.resume(with_prefix(tensors, "optimizer."))
+    # A run without a seed has no generator for its modules.
+    for index, state in with_prefix(tensors, "generator.").items():
+        if int(index) < len(generators):
+            generators[int(index)].set_state(state)
     numbers = json.loads(content["tally"])
     tally = Tally(**{**numbers, "history": [Check(*check) for check in numbers["history"]]})
     return tally, with_prefix(tensors, "objective.")

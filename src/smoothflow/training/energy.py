@@ -105,6 +105,7 @@ def fit_energy(
         seed=seed,
         progress=progress,
         checkpoint=checkpoint,
+        draws_apart=True,
         runs_users_code=True,
     )
     batch_size = defaults["batch_size"] if batch_size is None else batch_size

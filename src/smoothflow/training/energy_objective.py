@@ -11,6 +11,7 @@ from smoothflow.sampling.search import forgiving_slopes
 from smoothflow.sampling.target import Target
 from smoothflow.sampling.walkers import Walkers
 from smoothflow.training.energy_phases import Phases
+from smoothflow.training.objective import Objective
 
 _FORBIDDEN_PENALTY = 3.0
 # The fading share of forbidden draws above which the target counts as having a wall.
@@ -20,7 +21,7 @@ _STEPS_PER_GLIDE, _LEAPS = 2, 3
 
 
 @dataclass(kw_only=True)
-class EnergyObjective:
+class EnergyObjective(Objective):
     """E_q[log q + energy], with mass-covering terms from `walkers` and `reference` points."""
 
     target: Target
@@ -37,7 +38,6 @@ class EnergyObjective:
     steps_per_check: int
     steps: int = 0
     forbidden_share: float = 0.0
-    draws_apart = True
 
     def __post_init__(self) -> None:
         self.flow, self.slopes = self.target.inner, forgiving_slopes(self.target)

@@ -11,7 +11,7 @@ from smoothflow.atomic import PathLike
 from smoothflow.devices import Device, open_device
 from smoothflow.flows.flow import Flow, as_tensor
 from smoothflow.randomness import make_generator
-from smoothflow.training.loop import Settings, train
+from smoothflow.training.loop import Objective, Settings, train
 from smoothflow.training.result import FitResult
 from smoothflow.training.team import current_team, unwrapped
 from smoothflow.validation import require_count
@@ -33,7 +33,7 @@ class Rows(NamedTuple):
         return Rows(self.x[index], context, weights)
 
 
-class Likelihood:
+class Likelihood(Objective):
     """The weighted mean of −log q, on shuffled batches of the `chosen` rows."""
 
     def __init__(

@@ -6,18 +6,18 @@ import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Protocol
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from smoothflow.randomness import seeded_run
+from smoothflow.randomness import current_generator, seeded_run
 from smoothflow.storage import Description
 from smoothflow.training.checkpoint import Tally, identify, read_checkpoint, write_checkpoint
+from smoothflow.training.objective import Objective
+from smoothflow.training.optimizers import make_optimizer
 from smoothflow.training.progress import progress_bar
 from smoothflow.training.result import Check, FitResult, Reason
 from smoothflow.training.schedule import Settings
-from smoothflow.training.soap import Soap
 from smoothflow.training.team import Team, current_team
 from smoothflow.training.weights import Weights
 
@@ -33,23 +33,9 @@ _MOST_RECOVERIES = 3
 _WORTH_GOING_ON, _SLOWDOWN = 30, 0.3
 # A loss can also run away and stay finite, to this multiple of the best one.
 _EXPLOSION = 1e4
-
-
-class Objective(Protocol):
-    """What the loop minimises.
-
-    Some members are optional. A `generator` and the tensors of `state()` join the checkpoints, and
-    `resume(state)` gets those back. While `is_opening` is true, a stalled validation loss does not
-    end the run. If it `draws_apart`, each process of a team gets a generator of its own.
-    """
-
-    steps_per_check: int
-
-    def loss(self, progress: float) -> Tensor:
-        """The loss on a fresh batch. `progress` is the share of the budget used, or zero."""
-
-    def validation_loss(self) -> float:
-        """The figure that chooses the best weights; computed in eval mode without gradients."""
+# The average forgets at this many times the rate of a plain mean, so it spans about the last
+# tenth of the run, however long that is.
+_FORGETTING = 10
 
 
 def train(module: nn.Module, objective: Objective, settings: Settings) -> FitResult:
@@ -77,6 +63,7 @@ def train(module: nn.Module, objective: Objective, settings: Settings) -> FitRes
             run.check()
         finally:
             run.weights.restore_best()
+            run.weights.release()
             module.zero_grad()
             module.eval()
     tally = run.tally
@@ -110,21 +97,20 @@ class _Run:
             raise ValueError("the model has no trainable parameters")
         self.team, self.loss = team, team.averaging(module, objective.loss)
         self.weights = Weights(module, average=settings.average)
-        self.optimizer = _make_optimizer(module, settings)
-        self.peak_rates = [group["lr"] for group in self.optimizer.param_groups]
-        self.generator = getattr(objective, "generator", None)
+        self.optimizer = make_optimizer(self.weights, settings)
+        generator = objective.generator
+        self.generators = [each for each in (generator, current_generator()) if each is not None]
         self.tally = Tally(seconds=settings.spent_seconds)
         if settings.checkpoint is not None:
             self.identity = identify(module, settings)
         if settings.checkpoint is not None and team.agree(Path(settings.checkpoint).exists()):
             self.tally, state = read_checkpoint(
-                settings.checkpoint, self.identity, self.weights, self.optimizer, self.generator
+                settings.checkpoint, self.identity, self.weights, self.optimizer, self.generators
             )
-            if hasattr(objective, "resume"):
-                objective.resume(state)
-        if self.generator is not None and team.rank and getattr(objective, "draws_apart", False):
-            draws = torch.randint(2**62, (team.size,), generator=self.generator)
-            self.generator.manual_seed(int(draws[team.rank]))
+            objective.resume(state)
+        if team.rank and settings.draws_apart:
+            draws = torch.randint(2**62, (team.size,), generator=generator)
+            generator.manual_seed(int(draws[team.rank]))
         self.started = time.perf_counter() - self.tally.seconds
         (self.agreed_seconds,) = team.mean(self.tally.seconds)
         self.losses: list[float] = []
@@ -147,7 +133,7 @@ class _Run:
             if self.seconds() - tally.seconds > self.settings.checkpoint_seconds:
                 self.save_checkpoint()
         self.check()
-        if self.weights.averaged and tally.steps:
+        if self.weights.is_averaged and tally.steps:
             # After a full decay the last weights are often better than their average.
             self._validate()
         self.save_checkpoint()
@@ -177,22 +163,22 @@ class _Run:
         if loss.requires_grad:
             loss.backward()
         value, self.agreed_seconds = self.team.mean(loss.item(), time.perf_counter() - self.started)
-        if math.isfinite(value) and self._clip():
-            self._set_rate(seconds)
-            self.optimizer.step()
+        norm = self.weights.gather_gradients()
+        if math.isfinite(value) and math.isfinite(norm):
+            average_share = min(1.0, _FORGETTING / (tally.steps + 1))
+            self.optimizer.step(self._rate(seconds), self._clip(norm), average_share)
             self.losses.append(value)
         else:
             tally.skipped_steps += 1
             tally.trouble += 1
         tally.steps += 1
-        self.weights.update_average(tally.steps)
         if tally.trouble > _MOST_TROUBLE:
             self._recover()
         tally.trouble *= _TROUBLE_FADING
 
     def _recover(self) -> None:
         self.weights.restore_best()
-        self.optimizer.state.clear()
+        self.optimizer.reset()
         self.tally.recoveries += 1
         self.tally.trouble = self.tally.typical_norm = 0.0
 
@@ -202,26 +188,24 @@ class _Run:
         if min(last.train_loss, last.validation_loss) > best + _EXPLOSION * (1 + abs(best)):
             self._recover()
 
-    def _clip(self) -> bool:
-        """Clip the gradient, and say whether it is finite."""
-        gradients = [each.grad for each in self.weights.live if each.grad is not None]
-        norm = torch.nn.utils.get_total_norm(gradients, foreach=True).item()
-        if not math.isfinite(norm):
-            return False
+    def _clip(self, norm: float) -> float:
+        """The factor that clips a gradient of this norm."""
         typical = self.tally.typical_norm or norm
-        if norm > _CLIP * typical:
-            torch._foreach_mul_(gradients, _CLIP * typical / norm)
         self.tally.typical_norm = 0.9 * typical + 0.1 * min(norm, _CLIP * typical)
-        return True
+        return _CLIP * typical / norm if norm > _CLIP * typical else 1.0
 
-    def _set_rate(self, seconds: float) -> None:
+    def _rate(self, seconds: float) -> float:
         tally = self.tally
         factor = self.settings.rate(tally.steps, seconds)
         if tally.cool_down is not None:
             first, last = tally.cool_down
             factor = min(factor, 0.5 * (last - tally.steps) / (last - first))
-        for group, peak in zip(self.optimizer.param_groups, self.peak_rates, strict=True):
-            group["lr"] = peak * factor * 0.5**tally.recoveries * _SLOWDOWN**tally.slowdowns
+        return (
+            self.settings.learning_rate
+            * factor
+            * 0.5**tally.recoveries
+            * _SLOWDOWN**tally.slowdowns
+        )
 
     def check(self) -> None:
         """Validate the averaged weights and add a point to the learning curve."""
@@ -253,7 +237,7 @@ class _Run:
         tally, patience = self.tally, self.settings.patience
         if patience is None or tally.cool_down is not None:
             return
-        if getattr(self.objective, "is_opening", False):
+        if self.objective.is_opening:
             tally.gain_step = tally.steps
         # Progress slows as a run goes on, so the patience grows with it.
         per_check = self.objective.steps_per_check
@@ -268,25 +252,7 @@ class _Run:
     def save_checkpoint(self) -> None:
         self.tally.seconds = self.seconds()
         if self.settings.checkpoint is not None and self.team.rank == 0:
-            state: dict[str, Tensor] = getattr(self.objective, "state", dict)()
-            path = self.settings.checkpoint
+            parts = self.tally, self.weights, self.optimizer, self.generators
             write_checkpoint(
-                path, self.identity, self.tally, self.weights, self.optimizer, self.generator, state
+                self.settings.checkpoint, self.identity, *parts, self.objective.state()
             )
-
-
-def _make_optimizer(module: nn.Module, settings: Settings) -> torch.optim.Optimizer:
-    parameters = [each for each in module.parameters() if each.requires_grad]
-    # Biases and a family's own raw parameters are not pulled towards zero.
-    biases = {id(each) for name, each in module.named_parameters() if "bias" in name}
-    is_matrix = {id(each): each.ndim > 1 and id(each) not in biases for each in parameters}
-    groups = [
-        {
-            "params": [each for each in parameters if is_matrix[id(each)] == kind],
-            "weight_decay": decay,
-        }
-        for kind, decay in ((True, settings.weight_decay), (False, 0.0))
-    ]
-    if settings.optimizer == "soap":
-        return Soap(groups, learning_rate=settings.learning_rate, memory=settings.memory)
-    return torch.optim.AdamW(groups, lr=settings.learning_rate, betas=(0.9, 0.99), fused=True)

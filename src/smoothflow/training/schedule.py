@@ -37,6 +37,8 @@ class Settings:
     """Whether the objective calls a user's function, which may draw from the default generator."""
     spent_seconds: float = 0.0
     """Time that went into preparing a new run, and counts towards `max_seconds`."""
+    draws_apart: bool = False
+    """Give each process of a group batches of its own, by reseeding the objective's generator."""
     optimizer: str = "adamw"
     memory: float = 0.99
     """The share of the gradients' second moments that a step of SOAP keeps."""
