@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from smoothflow import sampling as sampling
     from smoothflow import targets as targets
     from smoothflow import whitening as whitening
+    from smoothflow.diagnostics.contract import CheckError as CheckError
     from smoothflow.diagnostics.contract import check as check
     from smoothflow.diagnostics.profile import layer_profile as layer_profile
     from smoothflow.families import Affine as Affine
@@ -82,6 +83,7 @@ _HOMES = {
     "TableNotice": "messages",
     "read_table": "tables.files.reading",
     "write_table": "tables.files.writing",
+    "CheckError": "diagnostics.contract",
     "check": "diagnostics.contract",
     "layer_profile": "diagnostics.profile",
     "whitening_flow": "flows.whitening",

@@ -9,6 +9,7 @@ from smoothflow.diagnostics.calibration import Calibration, check_calibration
 from smoothflow.diagnostics.copying import CopyingCheck, check_copying
 from smoothflow.diagnostics.two_sample import FEWEST_ROWS, TwoSampleTest, classifier_test
 from smoothflow.tables import FlowDensity
+from smoothflow.tables.fingerprints import Origin, row_hashes
 
 _MOST_ROWS_PLOTTED = 20_000
 _SAMPLES_PLOTTED = 10_000
@@ -24,6 +25,8 @@ class TableChecks:
 
     rows: int
     training_rows: int
+    unknown_rows: int
+    """Rows that count as new only because nothing says otherwise."""
     held_out: pd.DataFrame
     """The rows that were checked: those that the model was not trained on, if there are enough."""
     on_training_rows: bool
@@ -43,6 +46,7 @@ class TableChecks:
     least_likely: pd.DataFrame
     """The scores and blamed cells of the strangest rows, strangest first."""
     least_likely_rows: pd.DataFrame
+    least_likely_places: np.ndarray
 
 
 def check_table(
@@ -50,9 +54,15 @@ def check_table(
     table: pd.DataFrame,
     *,
     validation: pd.DataFrame | None = None,
+    training: pd.DataFrame | None = None,
+    origins: np.ndarray | None = None,
     seed: int = 0,
 ) -> TableChecks:
-    """Check a model on the rows of `table` and `validation` that it was not trained on."""
+    """Check a model on the rows of `table` and `validation` that it was not trained on.
+
+    `training` is the table of the fit. `origins` gives each row's `Origin` where the caller knows
+    it, as for a sample of a long file.
+    """
     generator = np.random.default_rng(seed)
 
     def some(frame: pd.DataFrame, count: int) -> pd.DataFrame:
@@ -66,16 +76,27 @@ def check_table(
         given = some(like, count)[model.given_]
         return model.sample(count // len(given), given=given, random_state=state)[like.columns]
 
-    data = model.parse(table)
-    trained = model.was_trained_on(table)
-    scores = model.score_table(table)
-    training, unseen, unseen_scores = data[trained], data[~trained], scores["log_density"][~trained]
+    data, scores, record = model.parse(table), model.score_table(table), model._fitted.record
+    known = None if training is None else row_hashes(model._values(training))
+    if origins is None:
+        origins = record.origins(row_hashes(model._values(table)), known)
+    trained, unknown_rows = origins == Origin.TRAINED, int(np.sum(origins == Origin.UNKNOWN))
+    if record.streamed and trained.any():
+        # Beside the table of the fit, any row may have come in its stream.
+        trained, unknown_rows = origins != Origin.HELD_OUT, 0
+    if training is None or known is None:
+        training = data[trained]
+    else:
+        training = model.parse(training)[record.training_origins(known) == Origin.TRAINED]
+    unseen, unseen_scores = data[~trained], scores["log_density"][~trained]
     if validation is not None:
-        new = validation[~model.was_trained_on(validation)]
+        new = validation[
+            record.origins(row_hashes(model._values(validation)), known) != Origin.TRAINED
+        ]
         if len(new):
             unseen = pd.concat([unseen, model.parse(new)], ignore_index=True)
             unseen_scores = np.append(unseen_scores, model.score_samples(new))
-    on_training_rows = len(unseen) < min(FEWEST_ROWS, len(training))
+    on_training_rows = len(unseen) < min(FEWEST_ROWS, trained.sum())
     if on_training_rows:
         unseen, unseen_scores = data, scores["log_density"]
     finite = pd.Series(unseen_scores).loc[np.isfinite]
@@ -101,7 +122,8 @@ def check_table(
     predicts = len(model.columns_) == 1 and model.given_
     return TableChecks(
         rows=len(data),
-        training_rows=len(training),
+        training_rows=int(trained.sum()),
+        unknown_rows=unknown_rows,
         held_out=held_out,
         on_training_rows=on_training_rows,
         data=plotted,
@@ -117,4 +139,5 @@ def check_table(
         copying=copying,
         least_likely=model.score_table(table.iloc[strangest], blame=True),
         least_likely_rows=data.iloc[strangest],
+        least_likely_places=strangest,
     )

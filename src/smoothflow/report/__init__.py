@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from smoothflow.report.comparisons import plot_pair as plot_pair
     from smoothflow.report.comparisons import plot_predictions as plot_predictions
     from smoothflow.report.images import image_sheet as image_sheet
+    from smoothflow.report.page import Finding as Finding
+    from smoothflow.report.page import Verdict as Verdict
     from smoothflow.report.radial import plot_deformation as plot_deformation
     from smoothflow.report.radial import plot_radial_centres as plot_radial_centres
     from smoothflow.report.radial import plot_radial_map as plot_radial_map
@@ -22,6 +24,8 @@ if TYPE_CHECKING:
 
 
 _HOMES = {
+    "Finding": "page",
+    "Verdict": "page",
     "image_sheet": "images",
     "plot_calibration": "checks",
     "plot_classifier": "checks",

@@ -23,7 +23,12 @@ Level = Literal["good", "note", "warning", "bad"]
 
 @dataclass(frozen=True)
 class Finding:
-    """One judgement, in a sentence or two."""
+    """One judgement, in a sentence or two.
+
+    Attributes:
+        level: "good", "note", "warning" or "bad".
+        text: the judgement, with its figures and any advice.
+    """
 
     level: Level
     text: str
@@ -31,7 +36,13 @@ class Finding:
 
 @dataclass(frozen=True)
 class Verdict:
-    """The answer that opens a page, and the findings that support it."""
+    """The answer that opens a page, and the findings that support it.
+
+    Attributes:
+        level: "good", "warning" or "bad", after the worst finding.
+        headline: the answer in one sentence.
+        findings: each check's `Finding`, worst first.
+    """
 
     level: Level
     headline: str

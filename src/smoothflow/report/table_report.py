@@ -7,16 +7,17 @@ import pandas as pd
 
 from smoothflow.diagnostics.pairs import compare_pairs
 from smoothflow.diagnostics.table import TableChecks, check_table
-from smoothflow.messages import listed
+from smoothflow.messages import Message, Option, listed
 from smoothflow.report import checks as plots
 from smoothflow.report import table_verdict as judge
 from smoothflow.report.comparisons import plot_column, plot_pair, plot_predictions
 from smoothflow.report.formatting import as_written, column_rows
-from smoothflow.report.page import Finding, Page, Picture, Section, Table, Tile, Verdict
+from smoothflow.report.page import Finding, Level, Page, Picture, Section, Table, Tile, Verdict
 from smoothflow.report.profile import codes_section, profile_section
 from smoothflow.report.radial_section import radial_section
 from smoothflow.report.style import DATA, MODEL, panels
 from smoothflow.tables import FlowDensity, FlowRegressor
+from smoothflow.tables.errors import row_number
 
 _MOST_COLUMNS_PLOTTED = 48
 _MOST_COLUMNS_CALIBRATED = 16
@@ -29,16 +30,36 @@ def write_report(
     path: str | os.PathLike[str],
     *,
     validation: pd.DataFrame | None = None,
+    training: pd.DataFrame | None = None,
+    show_rows: bool = False,
     title: str = "Table model",
     seed: int = 0,
 ) -> Verdict:
     """Check a fitted model against a table, write one HTML page, and return its verdict.
 
-    `table` is the table that the model was fitted to, a new one, or a mixture: the checks use
-    the rows, in it and in `validation`, that the model was not trained on.
+    Args:
+        model: the fitted model.
+        table: the table that it was fitted to, or a new one. The checks use the rows that the model
+            was not trained on.
+        path: where to write the page.
+        validation: a further table of rows to check on.
+        training: the table of the fit. A model from a file needs it to tell old rows from new in a
+            mixed `table`, and to check for copies beside a new one.
+        show_rows: print the cells and labels of the least likely rows. Otherwise the page gives
+            their numbers and blamed columns only.
+        title: the page's heading.
+        seed: for the samples and the tests.
     """
     density = model.density_ if isinstance(model, FlowRegressor) else model
-    page = table_page(density, table, validation=validation, title=title, seed=seed)
+    page = table_page(
+        density,
+        table,
+        validation=validation,
+        training=training,
+        show_rows=show_rows,
+        title=title,
+        seed=seed,
+    )
     page.write(path)
     assert page.verdict is not None
     return page.verdict
@@ -49,18 +70,26 @@ def table_page(
     table: pd.DataFrame,
     *,
     validation: pd.DataFrame | None = None,
+    training: pd.DataFrame | None = None,
+    origins: np.ndarray | None = None,
+    show_rows: bool = False,
     title: str,
     footer: str = "",
     sampled_from: int = 0,
     seed: int = 0,
 ) -> Page:
-    """The page that `write_report` writes; `table` may be `sampled_from` this many rows."""
-    checks = check_table(model, table, validation=validation, seed=seed)
+    """The page that `write_report` writes; `table` may be `sampled_from` this many rows.
+
+    `origins` gives each row's `Origin`, where the caller knows it.
+    """
+    checks = check_table(
+        model, table, validation=validation, training=training, origins=origins, seed=seed
+    )
     sections = [
         _predictions(model, checks),
         _columns(model, checks),
         _pairs(model, checks),
-        _least_likely(checks),
+        _least_likely(checks, table.index, show_rows),
         _calibration(checks),
         _realism(checks),
         *_inside(model, checks, seed),
@@ -94,8 +123,19 @@ def _findings(model: FlowDensity, checks: TableChecks) -> list[Finding]:
         findings.append(Finding("warning", "There are too few rows to test its samples."))
     if checks.copying is not None:
         findings.append(judge.judge_copying(checks.copying))
-    elif not checks.training_rows:
-        findings.append(Finding("note", "Copying was not checked: that needs the training table."))
+    elif not checks.training_rows and not checks.unknown_rows:
+        advice = Message("Copying was not checked: that needs ", Option("training"), ".")
+        findings.append(Finding("note", advice))
+    if checks.unknown_rows:
+        # A model that keeps no digest would not know even its own table.
+        level: Level = "note" if model._fitted.record.digest else "warning"
+        advice = Message(
+            "All these rows were taken to be new. To set aside any that the model was trained on, "
+            "and to check for copies, pass the table of the fit as ",
+            Option("training"),
+            ".",
+        )
+        findings.append(Finding(level, advice))
     if checks.on_training_rows:
         text = "This table has too few held-out rows, so the checks ran on training rows, which "
         findings.append(Finding("warning", text + "flatters the model. Check it on new rows."))
@@ -302,25 +342,38 @@ def _realism(checks: TableChecks) -> Section:
     return Section("Samples", [text, Picture(figure, "Left: t" + caption[1:])])
 
 
-def _least_likely(checks: TableChecks) -> Section:
+def _least_likely(checks: TableChecks, labels: pd.Index, show_rows: bool) -> Section:
     scores, cells = checks.least_likely, checks.least_likely_rows
-    header = ["row", "log density", "strangest cell", "holds", "expected", *map(str, cells.columns)]
-    blamed = as_written(scores[["blamed_column", "blamed_value", "expected_value"]])
-    rows = [
-        [str(row), density, name, value or "a gap", expected or "a gap", *own]
-        for row, density, (name, value, expected), own in zip(
-            scores.index, scores["log_density"], blamed, as_written(cells), strict=True
+    header = ["row", "percentile", "strangest cell", "surprise, nats"]
+    rows: list[list[object]] = [
+        [str(row_number(labels, place)), f"{percentile:.2g}", name, f"{surprise:.1f}"]
+        for place, (percentile, name, surprise) in zip(
+            checks.least_likely_places,
+            scores[["percentile", "blamed_column", "surprise"]].itertuples(index=False),
+            strict=True,
         )
     ]
+    text = (
+        "Every table has least likely rows, so these need not be errors. Each is named by its "
+        "number, counted from 1, and by the cell that is most surprising given the rest of it."
+    )
+    if not show_rows:
+        hidden = Message(" Their cells appear only with ", Option("show_rows", True), ".")
+        return Section("Least likely rows", [Message(text, hidden), Table(header, rows)])
+    shown = scores[["expected_value"]].set_axis(["expected"], axis=1)
+    if labels.name != "row" and not labels.equals(pd.RangeIndex(len(labels))):
+        shown.insert(0, "label", [str(label) for label in scores.index])
+    first = len(header) + shown.shape[1]
     marked = {
-        (place, 5 + cells.columns.get_loc(name))
+        (place, first + cells.columns.get_loc(name))
         for place, name in enumerate(scores["blamed_column"])
         if name in cells.columns
     }
-    text = (
-        "Every table has least likely rows, so these need not be errors. In each, the marked cell "
-        "is the most surprising one given the rest of its row."
-    )
+    for row, (*label, expected), own in zip(
+        rows, as_written(shown), as_written(cells), strict=True
+    ):
+        row += [*label, expected or "a gap", *own]
+    header += [*shown.columns, *map(str, cells.columns)]
     return Section("Least likely rows", [text, Table(header, rows, marked=marked)])
 
 

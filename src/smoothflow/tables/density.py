@@ -17,6 +17,7 @@ from smoothflow.flows import Flow
 from smoothflow.messages import Message, Option, listed, notify
 from smoothflow.storage import stored
 from smoothflow.tables.estimator import RandomState, TableEstimator, make_random
+from smoothflow.tables.fingerprints import Origin, row_hashes
 from smoothflow.tables.fitting import Data, Fitted, fit_table
 from smoothflow.tables.frames import Names, as_frame, as_table
 from smoothflow.tables.models.interface import TableModel
@@ -234,14 +235,13 @@ class FlowDensity(DensityMixin, TableEstimator):
         schema, values = model.schema, model.schema.read(table)
         fixed = [index for index in schema.positions(given) if index >= schema.given]
         if fixed:
-            both = np.concatenate([values, self._fitted.held_out_values])
-            found, effective = scores.log_density_given(model, both, fixed)
-            (found, reference), effective = np.split(found, [len(values)]), effective[: len(values)]
+            found, effective = scores.log_density_given(model, values, fixed)
+            reference = scores.quantiles_given(model, self._fitted.contexts, fixed)
         else:
-            found, reference = scores.log_density(model, values), self._fitted.held_out_scores
-            effective = np.zeros(0)
+            found, effective = scores.log_density(model, values), np.zeros(0)
+            reference = self._fitted.quantiles
         result = pd.DataFrame(
-            {"log_density": found, "percentile": scores.percentiles(found, reference)}
+            {"log_density": found, "percentile": 100 * reference.share_below(found)}
         )
         if blame:
             blamed, more = scores.blame(model, values, np.setdiff1d(schema.modelled, fixed))
@@ -337,10 +337,20 @@ class FlowDensity(DensityMixin, TableEstimator):
                 parsed[name] = imputation.with_cells(parsed[name], unseen, table[name][unseen])
         return parsed
 
-    def was_trained_on(self, X: Any) -> Array:
-        """Marks the rows of `X` that equal a training row."""
-        values = self._values(X)
-        return self._fitted.fingerprints.recognise(values)
+    def was_trained_on(self, X: Any, *, training: Any = None) -> Array:
+        """Marks the rows of `X` that the model was trained on.
+
+        The table of the fit is always known, also shuffled or with rows appended. For any other,
+        a model from a file needs that table as `training`, since the file holds nothing of a row.
+        """
+        known = None if training is None else row_hashes(self._values(training))
+        origins = self._fitted.record.origins(row_hashes(self._values(X)), known)
+        if (origins == Origin.UNKNOWN).any():
+            problem = "The model cannot tell which of these rows it was trained on"
+            if self._fitted.record.streamed:
+                raise ValueError(Message(problem, ": it kept no record of ", Option("stream")))
+            raise ValueError(Message(problem, ": pass its table as ", Option("training")))
+        return origins == Origin.TRAINED
 
     def calibration(self, X: Any, *, random_state: RandomState = None) -> pd.DataFrame:
         """The model's CDF at each cell, with ties broken at random: uniform if the model is right.

@@ -1,5 +1,6 @@
 """From a table and an estimator's options to everything that a model file holds."""
 
+import contextlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -10,13 +11,15 @@ import pandas as pd
 from smoothflow.families import Family, resolve_family
 from smoothflow.messages import Message, Option
 from smoothflow.storage import stored
-from smoothflow.tables.fingerprints import Fingerprints
+from smoothflow.tables.fingerprints import TrainingRecord, row_hashes
 from smoothflow.tables.frames import Names, refuse_nested_cells
 from smoothflow.tables.models.baseline import baseline_name, baseline_scores
 from smoothflow.tables.models.column_training import fit_columns
 from smoothflow.tables.models.interface import TableModel
 from smoothflow.tables.models.row_model import ROW_MODELS, fit_rows
 from smoothflow.tables.parts import Array, Part
+from smoothflow.tables.questions.percentiles import ScoreQuantiles, made_up_contexts
+from smoothflow.tables.schema.categorical import Categorical
 from smoothflow.tables.schema.declarations import known_names
 from smoothflow.tables.schema.layout import Schema
 from smoothflow.tables.schema.parsing import read_numbers
@@ -24,22 +27,24 @@ from smoothflow.tables.schema.planning import Request, plan
 from smoothflow.tables.splitting import Budget, Rows, checked_weights, choose_held_out
 from smoothflow.training.result import FitResult
 
-_MOST_SCORES_KEPT = 20_000
-_MOST_ROWS_KEPT, _MOST_CELLS_KEPT = 1000, 20_000
+_MOST_ROWS_SCORED = 20_000
 
 
 @stored("table_fit")
 @dataclass(kw_only=True, eq=False)
 class Fitted(Part):
-    """A model, how it was trained, and the held-out scores and rows that percentiles refer to."""
+    """A model, how it was trained, and what its percentiles refer to. None of it is a real row.
+
+    `contexts` are made-up cells of the given columns, for which the model can draw ordinary rows.
+    """
 
     model: TableModel
     names: Names
     result: FitResult
     summary: dict[str, Any]
-    held_out_scores: Array
-    held_out_values: Array
-    fingerprints: Fingerprints
+    quantiles: ScoreQuantiles
+    contexts: Array
+    record: TrainingRecord
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,7 +75,8 @@ def fit_table(
     if data.stream is not None and model != "columns":
         raise ValueError(f"The {model} model needs its rows in memory: use the default model")
     resolve_family(family)
-    schema, rows, held_out = _split(data, request, fraction, np.random.default_rng(budget.seed))
+    random = np.random.default_rng(budget.seed)
+    schema, rows, held_out, record = _split(data, request, fraction, random)
 
     def stream() -> Iterator[Rows]:
         for frame in data.stream or ():
@@ -84,11 +90,13 @@ def fit_table(
     else:
         fitted, result = fit_rows(model, schema, rows, held_out, family, budget)
 
-    scored = held_out.thinned(_MOST_SCORES_KEPT)
+    scored = held_out.thinned(_MOST_ROWS_SCORED)
     scores, shares = fitted.log_density(scored.values), scored.weights / scored.weights.sum()
     mean, baseline = shares @ scores, shares @ baseline_scores(schema, rows, scored.values)
     variance = shares**2 @ (scores - mean) ** 2 * len(scores) / max(len(scores) - 1, 1)
-    kept = int(np.clip(_MOST_CELLS_KEPT // len(schema.columns), 100, _MOST_ROWS_KEPT))
+    # A model of one column has nothing more to be given, and so needs no contexts.
+    given = scored.values[:, : schema.given * (len(schema.modelled) > 1)]
+    is_category = [isinstance(column, Categorical) for column in schema.columns]
     return Fitted(
         model=fitted,
         names=names,
@@ -101,12 +109,9 @@ def fit_table(
             "baseline_name": baseline_name(schema),
             "gain": float(mean - baseline),
         },
-        held_out_scores=scores,
-        # A model of one column has nothing more to be given, and so keeps no rows.
-        held_out_values=scored.thinned(kept).values[: kept * (len(schema.modelled) > 1)].copy(),
-        fingerprints=Fingerprints.of(
-            rows.values, held_out.values, streamed=data.stream is not None
-        ),
+        quantiles=ScoreQuantiles.of(scores),
+        contexts=made_up_contexts(given, is_category),
+        record=record,
     )
 
 
@@ -127,7 +132,7 @@ def _usable_rows(schema: Schema, table: pd.DataFrame, weights: Any) -> Rows:
 
 def _split(
     data: Data, request: Request, fraction: float | None, random: np.random.Generator
-) -> tuple[Schema, Rows, Rows]:
+) -> tuple[Schema, Rows, Rows, TrainingRecord]:
     table, groups = data.table, data.groups
     refuse_nested_cells(table, request.given + request.modelled)
     weights = _weights_of(table, data.weights)
@@ -141,19 +146,42 @@ def _split(
         if np.shape(groups) != (len(table),):
             raise ValueError(f"groups= needs one value for each of {len(table)} rows")
         groups = np.asarray(groups)[weights > 0]
-    if not weights.all():
-        table, weights = table[weights > 0], weights[weights > 0]
+    used = weights > 0
+    if not used.all():
+        table, weights = table[used], weights[used]
     if len(table) < 2:
         raise ValueError("A fit needs at least 2 rows, and the table has 1 sample")
 
-    if data.validation is not None:
-        schema, values = plan(table, request, np.ones(len(table), dtype=bool))
+    if data.validation is None:
+        held = choose_held_out(table[request.given + request.modelled], groups, fraction, random)
+    else:
+        held = np.zeros(len(table), dtype=bool)
+    schema, values = plan(table, request, ~held)
+    if data.validation is None:
+        held_out = Rows.of(values[held], weights[held])
+    else:
         held_out = _usable_rows(schema, data.validation, data.weights)
         if not len(held_out.values):
             raise ValueError(
                 Message("No row in ", Option("validation"), " keeps the declared rules")
             )
-        return schema, Rows.of(values, weights), held_out
-    held = choose_held_out(table[request.given + request.modelled], groups, fraction, random)
-    schema, values = plan(table, request, ~held)
-    return schema, Rows.of(values[~held], weights[~held]), Rows.of(values[held], weights[held])
+    record = _record(schema, data, values, used, ~held)
+    return schema, Rows.of(values[~held], weights[~held]), held_out, record
+
+
+def _record(
+    schema: Schema, data: Data, values: Array, used: Array, trained: Array
+) -> TrainingRecord:
+    """The record of the whole table, from the `values` of its `used` rows, which have a weight."""
+    # A row without weight may hold anything. If it cannot be read, no report can take it either.
+    with contextlib.suppress(ValueError):
+        if not used.all():
+            values = schema.read(data.table)
+            trained = np.isin(np.arange(len(used)), np.flatnonzero(used)[trained])
+    return TrainingRecord.of(
+        row_hashes(values),
+        trained,
+        streamed=data.stream is not None,
+        weighted=data.weights is not None,
+        weights=data.weights if isinstance(data.weights, str) else None,
+    )

@@ -9,6 +9,7 @@ from smoothflow.tables.models.column_model import chunks
 from smoothflow.tables.models.interface import TableModel
 from smoothflow.tables.parts import Array
 from smoothflow.tables.questions.imputation import best_value
+from smoothflow.tables.questions.percentiles import ScoreQuantiles
 from smoothflow.tables.questions.posterior import complete, distinct_rows, weigh
 from smoothflow.tables.schema.columns import Numeric
 
@@ -16,6 +17,7 @@ from smoothflow.tables.schema.columns import Numeric
 _MOST_SUSPECTS = 12
 _PROBES = ndtri(np.array([1, 3, 5]) / 6)
 _NUMBERS_PER_CHUNK = 2_000_000
+_REFERENCE_ROWS, _REFERENCE_CELLS = 2000, 30_000
 
 
 def log_density(model: TableModel, values: Array) -> Array:
@@ -47,11 +49,19 @@ def log_density_given(model: TableModel, values: Array, given: list[int]) -> tup
     return np.where(model.schema.is_impossible(values), -np.inf, scores), effective
 
 
-def percentiles(scores: Array, reference: Array) -> Array:
-    """The percentage of the reference scores that are lower, with ties counted half."""
-    ordered = np.sort(reference)
-    below = np.searchsorted(ordered, scores) + np.searchsorted(ordered, scores, side="right")
-    return np.where(np.isnan(scores), np.nan, 50 * below / len(ordered))
+def quantiles_given(model: TableModel, contexts: Array, given: list[int]) -> ScoreQuantiles:
+    """How the model's own samples score given these columns. The same call gives the same answer.
+
+    `contexts` holds values of the columns that the model is itself conditioned on.
+    """
+    schema, random = model.schema, np.random.default_rng(0)
+    count = int(np.clip(_REFERENCE_CELLS // len(schema.columns), 200, _REFERENCE_ROWS))
+    values = np.full((count, len(schema.columns)), np.nan)
+    if schema.given:
+        values[:, : schema.given] = np.resize(contexts, (count, schema.given))
+    unknown = np.broadcast_to(np.arange(values.shape[1]) >= schema.given, values.shape)
+    drawn = model.draw(values, unknown, random.standard_normal(values.shape), gaps=True)
+    return ScoreQuantiles.of(log_density_given(model, drawn, given)[0])
 
 
 def blame(model: TableModel, values: Array, candidates: Array) -> tuple[pd.DataFrame, Array]:
