@@ -18,17 +18,18 @@ from smoothflow.messages import Message, Option, listed, notify
 from smoothflow.storage import stored
 from smoothflow.tables.estimator import RandomState, TableEstimator, make_random
 from smoothflow.tables.fingerprints import Origin, row_hashes
-from smoothflow.tables.fitting import Data, Fitted, fit_table
+from smoothflow.tables.fitting import Fitted, fit_table
 from smoothflow.tables.frames import Names, as_frame, as_table
 from smoothflow.tables.models.interface import TableModel
 from smoothflow.tables.models.row_model import RowModel
 from smoothflow.tables.parts import Array
 from smoothflow.tables.questions import draws, imputation, predictions, scores
 from smoothflow.tables.questions.posterior import accuracy
-from smoothflow.tables.schema.columns import Categorical
+from smoothflow.tables.schema.categorical import RARE, Categorical
 from smoothflow.tables.schema.planning import make_request
 from smoothflow.tables.schema.spelling import SpelledNumbers
 from smoothflow.tables.splitting import Budget
+from smoothflow.tables.training_rows import Data
 from smoothflow.training.team import current_team
 from smoothflow.validation import require_count
 
@@ -115,7 +116,8 @@ class FlowDensity(DensityMixin, TableEstimator):
             groups: a label for each row, or a column's name. Whole groups are held out.
             validation: a table to validate on, in place of rows of `X`.
             stream: further training rows, as shuffled data frames, for a table larger than memory.
-                It is iterated once per epoch. The columns are inferred from `X` alone.
+                It is iterated once per epoch. The columns are inferred from `X` and, if that lacks
+                a common word, from the stream's first frames too.
             checkpoint: a file that is written as the fit goes, and resumed from if it exists.
         """
         random, team = make_random(self.random_state), current_team()
@@ -246,8 +248,8 @@ class FlowDensity(DensityMixin, TableEstimator):
         if blame:
             blamed, more = scores.blame(model, values, np.setdiff1d(schema.modelled, fixed))
             cells = blamed["blamed_value"].to_numpy(copy=True)
-            # An unseen category has no code, so its text comes from the table.
-            for row in np.flatnonzero(pd.isna(cells)):
+            # An unseen or rare word has no code of its own, so its text comes from the table.
+            for row in np.flatnonzero(pd.isna(cells) | pd.Series(cells).isin([RARE])):
                 cells[row] = table[blamed["blamed_column"][row]].iloc[row]
             result = result.join(blamed.assign(blamed_value=pd.Series(cells, dtype=object)))
             effective = np.minimum(effective, more) if fixed else more

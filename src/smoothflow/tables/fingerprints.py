@@ -48,8 +48,8 @@ class TrainingRecord(Part):
     """Which table a model was fitted to, and which of its rows trained.
 
     `trained_bits` follow the rows in the order of their hashes, so a sorted or shuffled table is
-    still known. A `streamed` fit also learned from rows beyond that table. `weights` names the
-    column of a `weighted` fit, if there was one. Without a `digest`, nothing is known.
+    still known. A `streamed` fit also learned from rows beyond that table. `weights` and `groups`
+    name the columns that held those, if any did. Without a `digest`, nothing is known.
     """
 
     rows: int = 0
@@ -58,6 +58,7 @@ class TrainingRecord(Part):
     streamed: bool = False
     weighted: bool = False
     weights: str | None = None
+    groups: str | None = None
 
     def __post_init__(self) -> None:
         self._hashes: Array | None = None

@@ -17,6 +17,7 @@ from smoothflow.tables.questions.posterior import (
     distinct_rows,
     weigh,
 )
+from smoothflow.tables.schema.categorical import Categorical
 from smoothflow.tables.schema.columns import Column, Numeric
 from smoothflow.tables.schema.states import BODY
 
@@ -163,6 +164,8 @@ def _read_condition(column: Column, cell: Any) -> float:
         value = column.read(pd.Series([cell], name=column.name))
     except ValueError:
         raise ValueError(f"{problem}: its kind is {column.kind}") from None
+    if isinstance(column, Categorical) and column.is_unknown(pd.Series([cell]))[0]:
+        raise ValueError(f"{problem}; the model knows it as {column.describe()}")
     cells = column.encode(value)
     if np.isnan(value[0]) and not column.gaps:
         raise ValueError(f"{problem}: it had no gaps")

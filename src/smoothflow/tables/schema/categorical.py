@@ -1,6 +1,7 @@
 """A column of labels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -9,13 +10,21 @@ from smoothflow.storage import stored
 from smoothflow.tables.parts import Array, Part
 from smoothflow.tables.schema.axes import Place
 from smoothflow.tables.schema.labels import Label, canonical, distinct_labels
+from smoothflow.tables.schema.limits import MOST_CATEGORIES
 from smoothflow.tables.schema.states import BODY, FIRST_VALUE, GAP, LOG_RESERVE, Cells
+
+RARE = "(rare)"
+# A word that fewer rows have could name somebody.
+LEAST_ROWS = 5
 
 
 @stored("table_categorical")
 @dataclass(kw_only=True, eq=False)
 class Categorical(Part):
-    """A column of labels."""
+    """A column of labels.
+
+    If it `pools` rare words, its last label is "(rare)", which stands for any word that it lacks.
+    """
 
     name: str
     kind: str
@@ -23,17 +32,56 @@ class Categorical(Part):
     gaps: float
     labels: list[Label]
     reason: str = ""
+    pools: bool = False
+
+    @property
+    def rare(self) -> int | None:
+        """The code of the state that rare words share, if there is one."""
+        return len(self.labels) - 1 if self.pools else None
 
     @property
     def possible_states(self) -> Array:
         return np.array([False, self.gaps > 0] + [True] * len(self.labels))
 
+    def with_common_words(self, cells: pd.Series, *, keep_rare: bool) -> Self:
+        """The column with the rare words of its `cells` as one state.
+
+        With `keep_rare`, only the words beyond the limit on categories are pooled.
+        """
+        codes, found = distinct_labels(cells)
+        places, labels = self._codes(found)[codes[codes >= 0]], self.labels
+        counts = pd.Series(np.bincount(places, minlength=len(labels)))
+        # True and False, or 0 and 1, are no words.
+        if not keep_rare and (len(labels) > 2 or any(isinstance(each, str) for each in labels)):
+            counts = counts[(counts >= LEAST_ROWS) & np.array([each != RARE for each in labels])]
+        if len(counts) > MOST_CATEGORIES - (len(counts) < len(labels)):
+            counts = counts.nlargest(MOST_CATEGORIES - 1)
+        pools = len(counts) < len(labels)
+        kept = [labels[code] for code in counts.index.sort_values()] + [RARE] * pools
+        kind = self.kind if kept == self.labels else "categorical" if len(kept) > 1 else "constant"
+        # Whole numbers and truth values cannot hold a word.
+        dtype = "object" if pools and self.dtype in ("boolean", "Int64") else self.dtype
+        return replace(self, labels=kept, pools=pools, kind=kind, dtype=dtype)
+
+    def is_unknown(self, cells: pd.Series) -> Array:
+        """Marks the cells that are neither a gap nor one of the labels."""
+        codes, found = distinct_labels(cells)
+        return np.append(self._codes(found) < 0, False)[codes]
+
     def read(self, cells: pd.Series) -> Array:
         codes, found = distinct_labels(cells)
+        known = self._codes(found)
+        if self.rare is not None:
+            known[known < 0] = self.rare
+        return np.append(known, np.nan)[codes]
+
+    def _codes(self, found: list[Label]) -> Array:
         exact = {str(label): code for code, label in enumerate(self.labels)}
         loose = {canonical(label): code for code, label in enumerate(self.labels)}
-        known = [exact.get(str(x), loose.get(canonical(x), -1)) for x in found]
-        return np.array([*known, np.nan], dtype=np.float64)[codes]
+        codes = (
+            exact[str(x)] if str(x) in exact else loose.get(canonical(x), -1) for x in found
+        )
+        return np.fromiter(codes, dtype=np.int64)
 
     def write(self, values: Array) -> pd.Series:
         codes = np.where(np.isnan(values), -1, values).astype(np.int64)
@@ -51,5 +99,7 @@ class Categorical(Part):
         return Cells(state.astype(np.int64), place, zeros + LOG_RESERVE - np.log(len(self.labels)))
 
     def describe(self) -> str:
-        shown = ", ".join(str(label)[:24] for label in self.labels[:5])
-        return shown if len(self.labels) <= 5 else f"{len(self.labels)} categories: {shown}, ..."
+        common = self.labels[: self.rare]
+        shown = ", ".join(str(label)[:24] for label in common[:5])
+        shown = shown if len(common) <= 5 else f"{len(common)} categories: {shown}, ..."
+        return "; ".join(filter(None, [shown, f"others as {RARE}" * self.pools]))

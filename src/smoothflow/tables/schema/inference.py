@@ -14,7 +14,6 @@ from smoothflow.tables.schema.circles import declared_period, find_period
 from smoothflow.tables.schema.columns import Categorical, Column
 from smoothflow.tables.schema.declarations import Declaration
 from smoothflow.tables.schema.labels import canonical, distinct_labels
-from smoothflow.tables.schema.limits import MOST_CATEGORIES
 from smoothflow.tables.schema.numeric_fit import fit_numeric
 from smoothflow.tables.schema.parsing import Parsed, as_floats, dates_in_digits, parse
 from smoothflow.tables.schema.spelling import spelling_facts
@@ -156,11 +155,6 @@ def _categorical(cells: pd.Series, declared: Declaration) -> Categorical | str:
             return "it looks like free text"
         if mostly_unique:
             return "it looks like an identifier"
-    if len(labels) > MOST_CATEGORIES:
-        raise ValueError(
-            f"Column {name!r} has {len(labels):,} categories and the limit is "
-            f"{MOST_CATEGORIES:,}: merge the rare ones, or pass types={{{name!r}: 'ignore'}}"
-        )
     if "boolean" in declared.kinds and len(labels) > 2:
         remedy = "Correct the cell, or declare the column categorical"
         raise cell_error(cells, int(np.argmax(codes == 2)), "is declared boolean", remedy)

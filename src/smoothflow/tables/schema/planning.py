@@ -119,6 +119,10 @@ def plan(table: pd.DataFrame, request: Request, training: Array) -> tuple[Schema
             given=name in request.given,
             smooth=request.smooth and name not in request.given,
         )
+        if isinstance(column, Categorical):
+            # Rare words could name people, so only a declared column and a target keep theirs.
+            keeps = name in request.declared or (bool(request.given) and request.modelled == [name])
+            column = column.with_common_words(table[name], keep_rare=keeps)
         if not isinstance(column, str):
             found[name] = column
         elif name in request.wanted and name in request.modelled and column != "as asked":
