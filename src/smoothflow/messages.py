@@ -148,9 +148,9 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
-def listed(names: Iterable[object], limit: int = 4) -> str:
+def listed(names: Iterable[object], limit: int = 4, *, width: int = 60) -> str:
     """Names as a sentence lists them: "a, b and 3 more"."""
-    words = [shortened(str(name)) for name in names]
+    words = [shortened(str(name), width) for name in names]
     if len(words) > limit:
         words = [*words[: limit - 1], f"{len(words) - limit + 1} more"]
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

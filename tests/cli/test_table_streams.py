@@ -7,6 +7,8 @@ import pytest
 import smoothflow as sf
 from smoothflow.jobs.source import table_reader
 from smoothflow.jobs.table_report import rows_to_check
+from smoothflow.tables import fitting
+from smoothflow.tables.fingerprints import Origin
 
 
 @pytest.fixture
@@ -27,7 +29,7 @@ def sorted_table(tmp_path):
     random = np.random.default_rng(0)
     table = pd.DataFrame({"x": np.sort(random.normal(size=3000)), "word": "usual"})
     table.loc[2000, "word"] = "rare"
-    table["subject"] = random.integers(30, size=3000)
+    table["group"] = random.integers(30, size=3000)
     table.to_csv(tmp_path / "t.csv", index=False)
     return tmp_path / "t.csv"
 
@@ -58,31 +60,37 @@ def test_a_long_sorted_table_is_fitted_as_a_whole(smoothflow, sorted_table, in_s
     model = sf.load(path)
     drawn = model.sample(2000, random_state=0)["x"]
     assert (drawn.mean(), drawn.std()) == pytest.approx((0, 1), abs=0.15)
-    assert set(model.types_.at["word", "categories"]) == {"usual", "rare"}
+    assert set(model.types_.at["word", "categories"]) == {"usual", "(rare)"}
 
-    checked, count = rows_to_check(model, table_reader(sorted_table, {}, model=model), seed=0)
-    assert count == 3000 and len(checked.values) == 150 + model.held_out_["rows"]
+    checked = rows_to_check(model, table_reader(sorted_table, {}, model=model), None, seed=0)
+    assert len(checked.hashes) == 3000
+    assert np.bincount(checked.rows.origins).tolist() == [150, model.held_out_["rows"]]
+    held_out = checked.rows.table[checked.rows.origins == Origin.HELD_OUT]
+    assert model.score(held_out) == pytest.approx(model.held_out_["log_likelihood"], abs=1e-4)
 
 
-@pytest.mark.parametrize("options", [[], ["--groups", "subject"]])
+@pytest.mark.parametrize("options", [[], ["--groups", "group"]])
 def test_every_row_trains_or_validates_but_never_both(
     smoothflow, sorted_table, in_small_batches, monkeypatch, options
 ):
-    fit, seen = sf.FlowDensity.fit, {}
+    split, seen = fitting.split, []
 
-    def watched(model, rows, **keywords):
-        seen.update(keywords, rows=pd.concat([rows, *keywords["stream"]]))
-        return fit(model, rows, **keywords)
+    def watched(*arguments):
+        parts = split(*arguments)
+        column = parts.schema.names.index("x")
+        seen.extend(rows.values[:, column] for rows in [parts.training, *parts.stream()])
+        return parts
 
-    monkeypatch.setattr(sf.FlowDensity, "fit", watched)
+    monkeypatch.setattr(fitting, "split", watched)
     in_small_batches()
     path = sorted_table.with_name("m.safetensors")
     assert smoothflow("fit", sorted_table, "-o", path, "--max-steps", 1, *options).status == 0
-    table = pd.read_csv(sorted_table).set_axis(range(2, 3002))
+    table, model = pd.read_csv(sorted_table), sf.load(path)
+    trained = model.was_trained_on(table)
+    assert np.sort(np.concatenate(seen)) == pytest.approx(table["x"][trained].to_numpy())
     if options:
-        table = table[~table["subject"].isin(seen["validation"]["subject"])]
-        assert sf.load(path).columns_ == ["x", "word"]
-    assert sorted(seen["rows"].index) == list(table.index)
+        assert set(pd.Series(trained).groupby(table["group"]).mean()) == {0, 1}
+        assert model.columns_ == ["x", "word"]
 
 
 def test_a_stray_word_far_down_is_named_before_training(smoothflow, sorted_table, in_small_batches):

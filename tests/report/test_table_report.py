@@ -3,10 +3,10 @@ import pandas as pd
 import pytest
 
 import smoothflow as sf
-from smoothflow.diagnostics.copying import CopyingCheck
+from smoothflow.diagnostics.rows import Evidence
 from smoothflow.diagnostics.two_sample import TwoSampleTest
-from smoothflow.report import table_verdict as judge
-from smoothflow.report.table_report import table_page
+from smoothflow.report import sample_verdict as judge
+from smoothflow.report import table_report
 
 MARKUP = "<script>$x_$</script>"
 
@@ -14,6 +14,10 @@ MARKUP = "<script>$x_$</script>"
 def line(seed, rows=500, slope=1.0):
     x, noise = np.random.default_rng(seed).normal(size=(2, rows))
     return pd.DataFrame({"x": x, "y": slope * x + 0.2 * noise})
+
+
+def table_page(model, table, title):
+    return table_report.table_page(model, Evidence.of(model, table), title=title)
 
 
 def titles(page):
@@ -62,17 +66,8 @@ def test_a_tiny_table_gets_a_page_that_says_so():
 
 @pytest.mark.parametrize(
     ("auc", "error", "level"),
-    [(0.65, 0.01, "good"), (0.75, 0.1, "note"), (0.75, 0.01, "warning"), (0.97, 0.01, "bad")],
+    [(0.58, 0.01, "good"), (0.75, 0.1, "note"), (0.75, 0.01, "warning"), (0.97, 0.01, "bad")],
 )
 def test_a_classifier_fails_a_model_only_beyond_chance(auc, error, level):
     test = TwoSampleTest(auc, error, np.zeros(1), np.zeros(1), {"x": 0.2, "y": 0.01})
     assert judge.judge_classifier(test).level == level
-
-
-@pytest.mark.parametrize(
-    ("closer", "copies", "by_chance", "level"),
-    [(0.5, 0.6, 0.6, "good"), (0.8, 0, 0, "warning"), (0.5, 0.6, 0, "bad")],
-)
-def test_copies_count_only_beyond_those_of_held_out_rows(closer, copies, by_chance, level):
-    check = CopyingCheck(np.zeros(500), np.zeros(500), closer, 0.02, copies, by_chance, 0, 0)
-    assert judge.judge_copying(check).level == level

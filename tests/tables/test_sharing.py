@@ -12,6 +12,7 @@ from scipy import stats
 from table_support import fitted
 
 import smoothflow as sf
+from smoothflow.diagnostics.rows import Evidence
 from smoothflow.report.table_report import table_page
 from smoothflow.tables.fingerprints import Origin, TrainingRecord, row_hashes
 from smoothflow.tables.questions.percentiles import ScoreQuantiles, made_up_contexts
@@ -136,7 +137,7 @@ def test_the_page_shows_cells_and_labels_only_on_request(model):
     place = int(np.argmin(model.score_table(table)["percentile"]))
 
     def cells(**options):
-        sections = table_page(model, table, title="", **options).sections
+        sections = table_page(model, Evidence.of(model, table), title="", **options).sections
         (section,) = [each for each in sections if each.title == "Least likely rows"]
         return [str(cell) for row in section.blocks[1].rows for cell in row]
 

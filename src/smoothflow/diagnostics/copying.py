@@ -22,6 +22,7 @@ class CopyingCheck:
         closer, standard_error: the chance that a sample lies closer than a held-out row does.
         sample_copies, held_out_copies: the shares that equal a training row, as rows of a coarse
             table do by chance.
+        repeated: the share of training rows that equal another one.
         copied, copied_error: the share of samples that are in effect copies, exact or blurred.
     """
 
@@ -31,6 +32,7 @@ class CopyingCheck:
     standard_error: float
     sample_copies: float
     held_out_copies: float
+    repeated: float
     copied: float
     copied_error: float
 
@@ -73,6 +75,7 @@ def check_copying(
         standard_error=error,
         sample_copies=float(np.mean(drawn == 0)),
         held_out_copies=float(np.mean(fresh == 0)),
+        repeated=float(pd.DataFrame(parts[0]).duplicated(keep=False).mean()),
         copied=float((np.concatenate(trained).mean() - share) / (1 - share)),
         copied_error=float(np.sqrt(claimed @ claimed * share / (1 - share))),
     )

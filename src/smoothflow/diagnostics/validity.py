@@ -22,6 +22,7 @@ class ValidityCheck:
             shortfall is first.
         real_invalid, samples_invalid: the shares that break any rule.
         real_rows, sample_rows: how many rows those shares are of.
+        searched_rows: how many the patterns were found in.
     """
 
     rules: pd.DataFrame
@@ -30,6 +31,7 @@ class ValidityCheck:
     samples_invalid: float
     real_rows: int
     sample_rows: int
+    searched_rows: int
 
     def noise(self, real: float, samples: float) -> float:
         """The standard error of the difference between two shares, if they are truly equal."""
@@ -62,6 +64,7 @@ def check_validity(
         samples_invalid=samples_invalid,
         real_rows=len(held_out),
         sample_rows=len(samples),
+        searched_rows=len(training),
     )
 
 

@@ -5,11 +5,19 @@ from __future__ import annotations
 import difflib
 import math
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
 
 from smoothflow.atomic import PathLike
 from smoothflow.messages import Message, Option, listed
 from smoothflow.tables.files.reading import TableFile, TableReader
+from smoothflow.messages import Message, Option, listed, notify
+from smoothflow.tables.fingerprints import row_hashes
+
+if TYPE_CHECKING:
+    from smoothflow.tables import FlowDensity
+    from smoothflow.tables.files.streaming import ShuffledTable
 
 Reading = Mapping[str, Any] | None
 """The options of `read_table`."""
@@ -27,6 +35,14 @@ def table_reader(path: PathLike, reading: Reading, **purpose: Any) -> TableReade
 def whole_table(reader: TableReader) -> TableFile:
     (table,) = reader.batches(math.inf)
     return table
+
+
+def hashes_of(model: FlowDensity, table: ShuffledTable) -> pd.Series:
+    """The `row_hashes` of a table on disk, by the rows' numbers and in the file's order."""
+    values = (batch.values for batch in table.batches(BATCH_CELLS))
+    return pd.concat(
+        [pd.Series(row_hashes(model._values(v)), v.index) for v in values]
+    ).sort_index()
 
 
 def column_names(option: str, values: Sequence[str] | None, known: Collection[str]) -> list[str]:

@@ -31,6 +31,7 @@ from smoothflow.tables.files.streaming import ShuffledTable, Stream
 from smoothflow.tables.files.writing import scratch_folder
 from smoothflow.tables.schema.limits import MOST_COLUMNS
 from smoothflow.tables.splitting import choose_held_out
+from smoothflow.tables.fingerprints import Origin, TrainingRecord
 from smoothflow.training.team import current_team
 
 if TYPE_CHECKING:
@@ -104,28 +105,37 @@ def fit_table(
     keywords["validation"] = None if further is None else further.values
 
     with contextlib.ExitStack() as stack:
+        shuffled = None
         if len(start) == 1:
             sample = start.pop()
-            rows, count = sample.values, len(sample.values)
         else:
             folder = Path(stack.enter_context(scratch_folder(output)))
             announce(f"{reader.name} is large, so its rows are shuffled on disk, in {folder}.")
-            random = np.random.default_rng(seed)
             every = itertools.chain((start.popleft() for _ in range(2)), batches)
-            shuffled = ShuffledTable(reader, every, folder, random)
-            sample, rows, keywords = _streamed(shuffled, model, keywords, random)
-            count = shuffled.rows
+            shuffled = ShuffledTable(reader, every, folder, np.random.default_rng(seed))
+            sample, keywords["stream"] = _sample_and_stream(shuffled)
+        count = len(sample.values) if shuffled is None else shuffled.rows
         announce(f"Fitting {counted(count, 'row')} of {sample.name}.")
-        model.fit(rows, checkpoint=checkpoint, **keywords)
+        model.fit(sample.values, checkpoint=checkpoint, **keywords)
+        trained = model.was_trained_on(sample.values)
+        if shuffled is not None:
+            _record_whole_file(model, shuffled, sample.values[~trained])
     save_trained(model, output, model._fitted.result)
     if report is None or not is_writer():
         return TableFit(model, count, None)
 
+    from smoothflow.diagnostics.rows import Evidence, RealRows
     from smoothflow.jobs.table_report import report_job, write_table_report
 
-    job = report_job(output, table)
+    own, new = (
+        RealRows.of(model, sample.values, np.where(trained, Origin.TRAINED, Origin.HELD_OUT)),
+        None,
+    )
+    if further is not None:
+        new = RealRows.of(model, further.values, np.full(len(further.values), Origin.NEW))
+    evidence, job = Evidence(table=own, validation=new), report_job(output, table)
     written = write_table_report(
-        model, sample, report, job, rows=count, validation=further, seed=seed, footer=credit
+        model, evidence, report, job, name=sample.name, rows=count, seed=seed, footer=credit
     )
     return TableFit(model, count, written)
 
@@ -168,25 +178,22 @@ def _roles(
     return {"columns": modelled or None, "given": given or None, "types": types or None}
 
 
-def _streamed(
-    table: ShuffledTable, model: FlowDensity, keywords: dict[str, Any], random: np.random.Generator
-) -> tuple[TableFile, pd.DataFrame, dict[str, Any]]:
-    """A sample of the table, and the arguments that fit `model` to it and to all other rows."""
+def _sample_and_stream(table: ShuffledTable) -> tuple[TableFile, Stream]:
+    """A sample of the table, to infer its columns and hold rows out from, and all other rows."""
     size = min(max(source.CELLS_IN_MEMORY // table.columns, 2), _MOST_ROWS_SAMPLED)
     sample = table.covering_sample(min(size / table.rows, 1))
-    rows, groups = sample.values, keywords["groups"]
-    held_groups = None
-    if groups is not None and keywords["validation"] is None:
-        # The groups are held out here, since the stream must leave them out too.
-        held = choose_held_out(rows, rows[groups], model.validation_fraction, random)
-        keywords = keywords | {"groups": None, "validation": rows[held]}
-        rows, held_groups = rows[~held], rows[groups][held].unique()
-        if groups not in [*(model.columns or ()), *(model.given or ())]:
-            model.set_params(types={**(model.types or {}), groups: "ignore"})
+    taken = sample.values.index
+    return sample, Stream(table, source.BATCH_CELLS, lambda values: ~values.index.isin(taken))
 
-    def is_further(values: pd.DataFrame) -> np.ndarray:
-        is_new = ~values.index.isin(sample.values.index)
-        return is_new if held_groups is None else is_new & ~values[groups].isin(held_groups)
 
-    batch = max(source.BATCH_CELLS // table.columns, 1)
-    return sample, rows, keywords | {"stream": Stream(table, batch, is_further)}
+def _record_whole_file(model: FlowDensity, table: ShuffledTable, held_out: pd.DataFrame) -> None:
+    """Let the model know the file, in place of the sample that its fit took for the table."""
+    record, hashes = model._fitted.record, source.hashes_of(model, table)
+    trained = ~hashes.index.isin(held_out.index)
+    if record.groups is not None:
+        held_groups = held_out[record.groups].dropna().unique()
+        for batch in table.batches(source.BATCH_CELLS):
+            is_held = batch.values[record.groups].isin(held_groups)
+            trained[hashes.index.get_indexer(is_held.index[is_held])] = False
+    facts = {"weighted": record.weighted, "weights": record.weights, "groups": record.groups}
+    model._fitted.record = TrainingRecord.of(hashes.to_numpy(), trained, None, **facts)

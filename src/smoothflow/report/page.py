@@ -7,9 +7,9 @@ import base64
 import io
 import os
 import warnings
-from collections.abc import Collection, Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import Literal
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal
 
 import jinja2
 import matplotlib
@@ -28,10 +28,12 @@ class Finding:
     Attributes:
         level: "good", "note", "warning" or "bad".
         text: the judgement, with its figures and any advice.
+        check: a fixed name for programs, such as "copies", where the report gives one.
     """
 
     level: Level
     text: str
+    check: str = ""
 
 
 @dataclass(frozen=True)
@@ -42,11 +44,13 @@ class Verdict:
         level: "good", "warning" or "bad", after the worst finding.
         headline: the answer in one sentence.
         findings: each check's `Finding`, worst first.
+        figures: the numbers behind the findings, by name.
     """
 
     level: Level
     headline: str
     findings: Sequence[Finding] = ()
+    figures: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -1,27 +1,28 @@
 """The report on a table model."""
 
 import os
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from smoothflow.diagnostics.pairs import compare_pairs
+from smoothflow.diagnostics.rows import Evidence
 from smoothflow.diagnostics.table import TableChecks, check_table
 from smoothflow.messages import Message, Option, listed
 from smoothflow.report import checks as plots
+from smoothflow.report import sample_sections
 from smoothflow.report import table_verdict as judge
-from smoothflow.report.comparisons import plot_column, plot_pair, plot_predictions
-from smoothflow.report.formatting import as_written, column_rows
-from smoothflow.report.page import Finding, Level, Page, Picture, Section, Table, Tile, Verdict
+from smoothflow.report.comparisons import plot_predictions
+from smoothflow.report.formatting import as_written
+from smoothflow.report.page import Page, Picture, Section, Table, Tile, Verdict
 from smoothflow.report.profile import codes_section, profile_section
 from smoothflow.report.radial_section import radial_section
-from smoothflow.report.style import DATA, MODEL, panels
+from smoothflow.report.style import panels
 from smoothflow.tables import FlowDensity, FlowRegressor
 from smoothflow.tables.errors import row_number
+from smoothflow.tables.fingerprints import Origin
 
-_MOST_COLUMNS_PLOTTED = 48
 _MOST_COLUMNS_CALIBRATED = 16
-_PAIRS_PLOTTED = 8
 
 
 def write_report(
@@ -31,6 +32,8 @@ def write_report(
     *,
     validation: pd.DataFrame | None = None,
     training: pd.DataFrame | None = None,
+    sample_weight: Any = None,
+    samples: pd.DataFrame | None = None,
     show_rows: bool = False,
     title: str = "Table model",
     seed: int = 0,
@@ -45,20 +48,20 @@ def write_report(
         validation: a further table of rows to check on.
         training: the table of the fit. A model from a file needs it to tell old rows from new in a
             mixed `table`, and to check for copies beside a new one.
+        sample_weight: a weight for each row of `table`, or the name of their column. By default
+            those of the fit.
+        samples: synthetic rows to judge, in place of fresh ones from the model.
         show_rows: print the cells and labels of the least likely rows. Otherwise the page gives
             their numbers and blamed columns only.
         title: the page's heading.
         seed: for the samples and the tests.
     """
-    density = model.density_ if isinstance(model, FlowRegressor) else model
+    density = model if isinstance(model, FlowDensity) else model.density_
+    evidence = Evidence.of(
+        density, table, validation=validation, training=training, sample_weight=sample_weight
+    )
     page = table_page(
-        density,
-        table,
-        validation=validation,
-        training=training,
-        show_rows=show_rows,
-        title=title,
-        seed=seed,
+        density, evidence, samples=samples, show_rows=show_rows, title=title, seed=seed
     )
     page.write(path)
     assert page.verdict is not None
@@ -67,129 +70,71 @@ def write_report(
 
 def table_page(
     model: FlowDensity,
-    table: pd.DataFrame,
+    evidence: Evidence,
     *,
-    validation: pd.DataFrame | None = None,
-    training: pd.DataFrame | None = None,
-    origins: np.ndarray | None = None,
-    show_rows: bool = False,
     title: str,
+    samples: pd.DataFrame | None = None,
+    show_rows: bool = False,
     footer: str = "",
     sampled_from: int = 0,
     seed: int = 0,
 ) -> Page:
-    """The page that `write_report` writes; `table` may be `sampled_from` this many rows.
-
-    `origins` gives each row's `Origin`, where the caller knows it.
-    """
-    checks = check_table(
-        model, table, validation=validation, training=training, origins=origins, seed=seed
-    )
+    """The page that `write_report` writes. The table may be `sampled_from` this many rows."""
+    checks = check_table(model, evidence, samples=samples, seed=seed)
     sections = [
         _predictions(model, checks),
-        _columns(model, checks),
-        _pairs(model, checks),
-        _least_likely(checks, table.index, show_rows),
+        sample_sections.columns_section(model, checks),
+        sample_sections.pairs_section(model, checks),
+        sample_sections.validity_section(checks),
+        _least_likely(checks, evidence.table.table.index, show_rows),
         _calibration(checks),
-        _realism(checks),
+        sample_sections.realism_section(checks),
         *_inside(model, checks, seed),
         _training(model),
     ]
     modelled = f"{len(model.columns_)} columns" if len(model.columns_) > 1 else model.columns_[0]
     given = f" given {listed(model.given_, 6)}" if model.given_ else ""
-    held = checks.rows - checks.training_rows
-    rows = f"this table's {max(checks.rows, sampled_from):,} rows"
-    if sampled_from > checks.rows:
-        rows = f"the {checks.rows:,} rows that were sampled from {rows}"
+    count, trained = len(evidence.table.origins), np.sum(evidence.table.origins == Origin.TRAINED)
+    rows = f"this table's {max(count, sampled_from):,} rows"
+    if sampled_from > count:
+        rows = f"the {count:,} rows that were sampled from {rows}"
+    use = f"Of {rows}, {trained:,} were used in training and {count - trained:,} were not."
+    if (evidence.table.origins == Origin.UNKNOWN).all():
+        use = f"The checks take {rows} to be new."
     return Page(
         title,
         [section for section in sections if section.blocks],
-        subtitle=f"A model of {modelled}{given}. Of {rows}, "
-        f"{checks.training_rows:,} were used in training and {held:,} were not.",
-        verdict=judge.overall(_findings(model, checks), rows=len(checks.held_out)),
-        tiles=_tiles(model, checks),
+        subtitle=f"A model of {modelled}{given}. {use}",
+        verdict=judge.table_verdict(model, evidence, checks),
+        tiles=_tiles(checks),
         footer=footer,
     )
-
-
-def _findings(model: FlowDensity, checks: TableChecks) -> list[Finding]:
-    at_fit = model.held_out_
-    findings = [judge.judge_gain(at_fit["gain"], at_fit["baseline_name"])]
-    if checks.calibration:
-        findings.append(judge.judge_calibration(checks.calibration))
-    if checks.classifier is not None:
-        findings.append(judge.judge_classifier(checks.classifier))
-    else:
-        findings.append(Finding("warning", "There are too few rows to test its samples."))
-    if checks.copying is not None:
-        findings.append(judge.judge_copying(checks.copying))
-    elif not checks.training_rows and not checks.unknown_rows:
-        advice = Message("Copying was not checked: that needs ", Option("training"), ".")
-        findings.append(Finding("note", advice))
-    if checks.unknown_rows:
-        # A model that keeps no digest would not know even its own table.
-        level: Level = "note" if model._fitted.record.digest else "warning"
-        advice = Message(
-            "All these rows were taken to be new. To set aside any that the model was trained on, "
-            "and to check for copies, pass the table of the fit as ",
-            Option("training"),
-            ".",
-        )
-        findings.append(Finding(level, advice))
-    if checks.on_training_rows:
-        text = "This table has too few held-out rows, so the checks ran on training rows, which "
-        findings.append(Finding("warning", text + "flatters the model. Check it on new rows."))
-    if checks.not_finite:
-        text = f"{checks.not_finite:,} of the rows are impossible under the model or have no score."
-        findings.append(Finding("warning", text))
-    drop = at_fit["log_likelihood"] - checks.log_likelihood
-    if drop > max(0.5, 4 * (at_fit["standard_error"] ** 2 + checks.standard_error**2) ** 0.5):
-        text = f"These rows score {drop:.2f} nats lower than the rows held out during the fit."
-        findings.append(Finding("warning", text + " They may come from another source."))
-    if any(finding.level in ("warning", "bad") for finding in findings) and _was_improving(model):
-        text = (
-            "It was still improving when training stopped, so a larger --max-seconds should help."
-        )
-        findings.append(Finding("note", text))
-    if left_out := list(model.types_.index[model.types_["role"] == "left out"]):
-        findings.append(Finding("note", f"Left out of the model: {listed(left_out)}."))
-    return findings
-
-
-def _was_improving(model: FlowDensity) -> bool:
-    """Whether the last quarter of training still gained on the held-out rows."""
-    losses = model.history_["validation_loss"].to_numpy()
-    return len(losses) > 1 and losses[: 3 * len(losses) // 4].min() - losses.min() > 0.02
 
 
 def _signed(nats: float, sign: str = "-") -> str:
     return f"{nats:{sign}.2f}".replace("-", "−")
 
 
-def _tiles(model: FlowDensity, checks: TableChecks) -> list[Tile]:
-    at_fit = model.held_out_
+def _tiles(checks: TableChecks) -> list[Tile]:
     tiles = [
         Tile(
             "Log-likelihood per row",
             _signed(checks.log_likelihood),
             f"± {checks.standard_error:.2f} nats, "
-            + ("in training" if checks.on_training_rows else "held out"),
+            + ("in training" if checks.origin == Origin.TRAINED else "held out"),
         ),
-        Tile("Gain over the baseline", _signed(at_fit["gain"], "+"), "nats per held-out row"),
     ]
+    if checks.gain is not None:
+        tiles.append(Tile("Gain over the baseline", _signed(checks.gain, "+"), "nats per row"))
     if checks.calibration:
         coverage = judge.mean_coverage(checks.calibration)
         tiles.append(Tile("Inside 90% intervals", f"{coverage:.1%}", "90% is ideal"))
     if checks.classifier is not None:
         tiles.append(Tile("Classifier AUC", f"{checks.classifier.auc:.2f}", "0.50 is ideal"))
-    if checks.copying is not None:
-        closer = f"{checks.copying.closer:.0%}"
-        tiles.append(Tile("Closer to training rows", closer, "over 50%: copying"))
+    if (valid := checks.validity) is not None:
+        hint = f"{valid.real_invalid:.1%} of real rows"
+        tiles.append(Tile("Invalid samples", f"{valid.samples_invalid:.1%}", hint))
     return tiles
-
-
-def _varying(checks: TableChecks, names: list[str]) -> list[str]:
-    return [name for name in names if checks.data[name].nunique(dropna=False) > 1]
 
 
 def _predictions(model: FlowDensity, checks: TableChecks) -> Section:
@@ -211,79 +156,6 @@ def _predictions(model: FlowDensity, checks: TableChecks) -> Section:
     plot_predictions(axis, observed, predicted[["q0.05", "q0.5", "q0.95"]])
     caption = f"The 90% interval of {target} for each of up to 400 rows, and the observed value."
     return Section("Predictions", [Picture(figure, caption)])
-
-
-def _columns(model: FlowDensity, checks: TableChecks) -> Section:
-    blocks: list[str | Table | Picture] = []
-    varying = _varying(checks, [name for name in checks.data if name in model.columns_])
-    if names := varying[:_MOST_COLUMNS_PLOTTED]:
-        columns = 3 if len(names) in (3, 5, 6, 9) else 4
-        figure, axes = panels(len(names), columns=columns, height=1.9 if len(names) > 2 else 2.6)
-        for axis, name in zip(axes, names, strict=True):
-            categorical = name in checks.categorical or None
-            plot_column(axis, checks.data[name], checks.samples[name], categorical=categorical)
-        caption = "Blue bars are the data; orange is the model's samples."
-        if len(names) < len(varying):
-            caption += f" These are the first {len(names)} of {len(varying)} columns."
-        blocks.append(Picture(figure, caption))
-    caption = "How each column was modelled. To override a kind, fit with --type COLUMN=KIND."
-    header, rows = column_rows(model.types_)
-    for row, name in zip(rows, model.types_.index, strict=True):
-        shown = name in checks.data and name not in checks.categorical
-        row += [_summary(frame[name]) if shown else "" for frame in (checks.data, checks.samples)]
-    blocks.append(Table([*header, "data: 5%, median, 95%", "samples"], rows, caption=caption))
-    return Section("Columns", blocks)
-
-
-def _summary(column: pd.Series) -> str:
-    if column.dtype.kind not in "iuf" or column.nunique() < 2:
-        return ""
-    points = column.astype(float).quantile([0.05, 0.5, 0.95], interpolation="nearest").to_numpy()
-    # Enough digits to tell the three apart, also for values such as 1e9 + noise.
-    ratio = np.abs(points).max() / np.ptp(points) if np.ptp(points) else 10
-    digits = 3 + int(np.log10(max(ratio, 1)))
-    texts = [f"{float(f'{point:.{digits}g}'):.12g}" for point in points]
-    return " · ".join(texts).replace("-", "−")
-
-
-def _pairs(model: FlowDensity, checks: TableChecks) -> Section:
-    names = _varying(checks, model.columns_ + model.given_)[:_MOST_COLUMNS_PLOTTED]
-    if len(names) < 2:
-        return Section("Pairs of columns", [])
-    pairs = compare_pairs(checks.data[names], checks.samples[names], categorical=checks.categorical)
-    pairs = pairs[pairs["first"].isin(model.columns_) | pairs["second"].isin(model.columns_)]
-    if pairs.empty:
-        return Section("Pairs of columns", [])
-    # A few columns that mirror each other must not fill the picture, and numbers show more.
-    uses = dict.fromkeys(names, 0) | dict.fromkeys(checks.categorical, 1)
-    uses |= dict.fromkeys(model.types_.index[model.types_["kind"] == "determined"], 4)
-    chosen: list[tuple[str, str]] = []
-    worst = tuple(pairs.loc[pairs["mismatch"].idxmax(), ["first", "second"]])
-    others = {(a, b): d for a, b, d, _ in pairs.itertuples(index=False) if (a, b) != worst}
-    while others and len(chosen) < _PAIRS_PLOTTED - 1:
-        chosen.append(max(others, key=lambda p: others[p] * 0.6 ** (uses[p[0]] + uses[p[1]])))
-        del others[chosen[-1]]
-        for name in chosen[-1]:
-            uses[name] += 1
-    chosen.append(worst)
-
-    figure, axes = panels(2 * len(chosen), height=2.1 if len(chosen) > 1 else 3.8)
-    for place, (y, x) in enumerate(chosen):
-        left, right = axes[2 * place : 2 * place + 2]
-        for axis, samples in ((left, None), (right, checks.samples)):
-            plot_pair(axis, checks.data, x, y, samples=samples, categorical=checks.categorical)
-        right.set_ylabel("")
-        right.tick_params(labelleft=False)
-        if place < 2:
-            left.set_title("data", fontsize=9, color=DATA)
-            right.set_title("samples", fontsize=9, color=MODEL)
-    caption = "Each pair twice, on the same scales. Columns with few values are jittered."
-    if len(pairs) > len(chosen):
-        caption += (
-            f" Of {len(pairs):,} pairs, these are the most dependent and, last, the one that the "
-            "samples match least."
-        )
-    return Section("Pairs of columns", [Picture(figure, caption)])
 
 
 def _calibration(checks: TableChecks) -> Section:
@@ -317,29 +189,6 @@ def _inside(model: FlowDensity, checks: TableChecks, seed: int) -> list[Section]
         profile_section(model.flow_, rows, context, seed=seed),
         radial_section(model.flow_, shown, context=first, names=names),
     ]
-
-
-def _realism(checks: TableChecks) -> Section:
-    if checks.classifier is None:
-        return Section("Samples", [])
-    figure, axes = panels(2, height=3.0)
-    plots.plot_classifier(axes[0], checks.classifier)
-    text = (
-        f"Gradient boosting was trained to tell {len(checks.classifier.sample_scores):,} samples "
-        f"from {len(checks.held_out):,} real rows, and tested on rows that it had not seen."
-    )
-    caption = "The nearer the curve is to the diagonal, the more real the samples look."
-    if checks.copying is None:
-        axes[1].set_axis_off()
-        return Section("Samples", [text, Picture(figure, caption)])
-    plots.plot_copying(axes[1], checks.copying)
-    text += (
-        " Samples should look real without being copies: "
-        f"{checks.copying.sample_copies:.1%} of them equal a training row, as do "
-        f"{checks.copying.held_out_copies:.1%} of held-out rows. This is no guarantee of privacy."
-    )
-    caption += " Right: copying would put the samples' curve to the left of the held-out rows'."
-    return Section("Samples", [text, Picture(figure, "Left: t" + caption[1:])])
 
 
 def _least_likely(checks: TableChecks, labels: pd.Index, show_rows: bool) -> Section:

@@ -4,30 +4,132 @@ A check fails only when its effect is both large enough to matter and too large 
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
 
 from smoothflow.diagnostics.calibration import Calibration
-from smoothflow.diagnostics.copying import CopyingCheck
-from smoothflow.diagnostics.two_sample import TwoSampleTest
-from smoothflow.messages import listed
+from smoothflow.diagnostics.rows import Evidence
+from smoothflow.diagnostics.table import TableChecks
+from smoothflow.messages import Message, Option, listed
+from smoothflow.report import sample_verdict
 from smoothflow.report.page import Finding, Verdict
+from smoothflow.tables import FlowDensity
+from smoothflow.tables.fingerprints import Origin
 
 FEW_ROWS = 100
 
 
-def overall(findings: Sequence[Finding], *, rows: int) -> Verdict:
+def table_verdict(model: FlowDensity, evidence: Evidence, checks: TableChecks) -> Verdict:
     """The verdict that the worst finding allows, with that finding first."""
-    order = ("bad", "warning", "good", "note")
-    findings = sorted(findings, key=lambda finding: order.index(finding.level))
-    if findings[0].level == "bad":
-        return Verdict("bad", "The model does not describe these rows well.", findings)
-    if findings[0].level == "warning":
-        return Verdict("warning", "The fit needs a look before you rely on it.", findings)
-    if rows < FEW_ROWS:
-        return Verdict(
-            "good", f"The fit is good, as far as {rows} held-out rows can tell.", findings
+    findings = [
+        *_on_scores(model, checks),
+        *_on_samples(checks),
+        *_on_evidence(model, evidence, checks),
+    ]
+    failed = [f for level in ("bad", "warning") for f in findings if f.level == level]
+    if failed and checks.origin != Origin.NEW and _was_improving(model):
+        text = "It was still improving when training stopped, so a larger "
+        findings.append(
+            Finding("note", Message(text, Option("max_seconds"), " should help."), "training")
         )
-    return Verdict("good", "The fit is good.", findings)
+    if left_out := list(model.types_.index[model.types_["role"] == "left out"]):
+        findings.append(Finding("note", f"Left out of the model: {listed(left_out)}.", "columns"))
+    # A model of one column given others is there to predict, and not to be sampled.
+    uses = [] if checks.predictions is not None else [sample_verdict.uses(findings)]
+    passed = [f for level in ("good", "note") for f in findings if f.level == level]
+    level, rows = failed[0].level if failed else "good", len(checks.held_out)
+    limit = f", as far as {rows} held-out rows can tell" if rows < FEW_ROWS else ""
+    headlines = {
+        "bad": "The model does not describe these rows well.",
+        "warning": "The fit needs a look before you rely on it.",
+        "good": f"The fit is good{limit}.",
+    }
+    if level == "bad" and all(f.check in ("copies", "membership") for f in failed):
+        headlines["bad"] = "The model gives away its training rows."
+    return Verdict(level, headlines[level], failed + uses + passed, _figures(checks))
+
+
+def _on_scores(model: FlowDensity, checks: TableChecks) -> Iterator[Finding]:
+    at_fit = model.held_out_
+    if checks.gain is not None:
+        baseline = at_fit["baseline_name"] + " fitted to these rows" * (checks.origin == Origin.NEW)
+        yield replace(judge_gain(checks.gain, baseline), check="gain")
+    if checks.calibration:
+        yield replace(judge_calibration(checks.calibration), check="calibration")
+    if checks.not_finite:
+        text = f"{checks.not_finite:,} of the rows are impossible under the model or have no score."
+        yield Finding("warning", text, "scores")
+    drop = at_fit["log_likelihood"] - checks.log_likelihood
+    if drop > max(0.5, 4 * math.hypot(at_fit["standard_error"], checks.standard_error)):
+        text = f"These rows score {drop:.2f} nats lower than the rows held out during the fit."
+        yield Finding("warning", text + " They may come from another source.", "likelihood")
+
+
+def _on_samples(checks: TableChecks) -> Iterator[Finding]:
+    if checks.classifier is None or checks.validity is None:
+        yield Finding("warning", "There are too few rows to test its samples.", "rows")
+        return
+    yield sample_verdict.judge_classifier(checks.classifier)
+    if len(checks.pairs):
+        yield sample_verdict.judge_pairs(checks.pairs)
+    yield sample_verdict.judge_rules(checks.validity)
+    if len(checks.validity.habits):
+        yield sample_verdict.judge_habits(checks.validity)
+    if checks.copying is not None:
+        yield sample_verdict.judge_copying(checks.copying)
+    if checks.membership is not None:
+        yield sample_verdict.judge_membership(*checks.membership)
+
+
+def _on_evidence(model: FlowDensity, evidence: Evidence, checks: TableChecks) -> Iterator[Finding]:
+    """What the checks could not know."""
+    if checks.origin == Origin.TRAINED:
+        text = "This table has too few held-out rows, so the checks ran on training rows, which "
+        yield Finding("warning", text + "flatters the model. Check it on new rows.", "rows")
+    elif evidence.training is None and (evidence.table.origins == Origin.UNKNOWN).any():
+        text = (
+            "All these rows were taken to be new. To set aside any that the model was trained on, "
+            "and to check for copies, pass the table of the fit as "
+        )
+        # A model that keeps no digest would not know even its own table.
+        knows = model._fitted.record.digest is not None
+        yield Finding(
+            "note" if knows else "warning", Message(text, Option("training"), "."), "rows"
+        )
+    elif checks.copying is None and checks.classifier is not None:
+        text = "Copying was not checked: that needs the table of the fit as "
+        yield Finding("note", Message(text, Option("training"), "."), "rows")
+    if evidence.table.weights is None:
+        text = (
+            "The model was fitted with weights, but these rows have none, so the checks may fail "
+        )
+        yield Finding("warning", text + "a right model. Pass the weights too.", "weights")
+
+
+def _was_improving(model: FlowDensity) -> bool:
+    """Whether the last quarter of training still gained on the held-out rows."""
+    losses = model.history_["validation_loss"].to_numpy()
+    return len(losses) > 1 and losses[: 3 * len(losses) // 4].min() - losses.min() > 0.02
+
+
+def _figures(checks: TableChecks) -> dict[str, Any]:
+    """The verdict's numbers. One that was not measured, or is not finite, is None."""
+    figures = {
+        "log_likelihood": checks.log_likelihood,
+        "standard_error": checks.standard_error,
+        "gain": checks.gain,
+        "coverage": mean_coverage(checks.calibration) if checks.calibration else None,
+        "classifier_auc": checks.classifier and checks.classifier.auc,
+        "invalid_samples": checks.validity and checks.validity.samples_invalid,
+        "invalid_rows": checks.validity and checks.validity.real_invalid,
+        "copies": checks.copying and checks.copying.copied,
+        "membership_auc": checks.membership and checks.membership[0],
+    }
+    return {"rows": len(checks.held_out)} | {
+        name: value if isinstance(value, float) and math.isfinite(value) else None
+        for name, value in figures.items()
+    }
 
 
 def judge_gain(gain: float, baseline: str) -> Finding:
@@ -88,43 +190,3 @@ def judge_calibration(columns: Mapping[str, Calibration]) -> Finding:
             f"90% hold {coverage:.0%} of held-out values.",
         )
     return Finding("good", f"Its 90% intervals hold {coverage:.0%} of held-out values.")
-
-
-def judge_classifier(test: TwoSampleTest) -> Finding:
-    """Do the samples pass for real rows?"""
-    score = f"AUC {test.auc:.2f} ± {test.standard_error:.2f}; 0.5 is a coin toss"
-    surely = test.auc - 2 * test.standard_error
-    if surely <= 0.52:
-        return Finding("good", f"A classifier cannot tell its samples from real rows ({score}).")
-    if test.auc <= 0.7:
-        how = "barely" if test.auc <= 0.6 else "only weakly"
-        return Finding("good", f"A classifier can {how} tell its samples from real rows ({score}).")
-    largest = max(test.reliance.values())
-    telling = [name for name, loss in test.reliance.items() if loss > max(largest / 3, 0)][:3]
-    by = f", mostly by {listed(telling)}" if telling else ""
-    return Finding(
-        "bad" if surely > 0.9 else "warning" if surely > 0.6 else "note",
-        f"A classifier can {'easily' if test.auc > 0.9 else 'often'} tell its samples from real "
-        f"rows{by} ({score}).",
-    )
-
-
-def judge_copying(check: CopyingCheck) -> Finding:
-    """Has the model memorised its training rows?"""
-    share, rows = check.held_out_copies, len(check.held_out_distances)
-    noise = math.sqrt(max(share, check.sample_copies) * (1 - share) / rows)
-    excess = check.sample_copies - share
-    if excess > max(0.02, 3 * noise):
-        return Finding(
-            "bad" if excess > 0.25 else "warning",
-            f"{check.sample_copies:.0%} of its samples are copies of training rows, against "
-            f"{share:.0%} of held-out rows.",
-        )
-    if check.closer > max(0.6, 0.5 + 3 * check.standard_error):
-        return Finding(
-            "warning",
-            f"A sample lies closer to the training rows than a held-out row does in "
-            f"{check.closer:.0%} of comparisons, where 50% is expected. Either it has memorised "
-            "rows, or the held-out rows come from elsewhere.",
-        )
-    return Finding("good", "Its samples lie no closer to the training rows than new rows do.")

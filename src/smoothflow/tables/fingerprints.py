@@ -62,19 +62,30 @@ class TrainingRecord(Part):
 
     def __post_init__(self) -> None:
         self._hashes: Array | None = None
+        self._weights: Array | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         # A pickle is a saved model too.
-        return self.__dict__ | {"_hashes": None}
+        return self.__dict__ | {"_hashes": None, "_weights": None}
 
     @classmethod
-    def of(cls, hashes: Array, trained: Array, **facts: Any) -> Self:
-        """The record of a table's `row_hashes`. It keeps those too, but in memory only."""
+    def of(
+        cls, hashes: Array, trained: Array, row_weights: Array | None = None, **facts: Any
+    ) -> Self:
+        """The record of a table's `row_hashes`. It keeps them and the weights, in memory only."""
         order = np.argsort(hashes, kind="stable")
         bits = np.packbits(trained[order])
         record = cls(rows=len(hashes), digest=_digest(hashes[order]), trained_bits=bits, **facts)
         record._hashes = hashes[order]
+        record._weights = None if row_weights is None else row_weights[order]
         return record
+
+    def weights_of(self, hashes: Array) -> Array | None:
+        """The rows' weights, if these are the rows of the fit and its weights are still at hand."""
+        order = np.argsort(hashes, kind="stable")
+        if self._weights is None or _digest(hashes[order]) != self.digest:
+            return None
+        return self._weights[np.argsort(order)]
 
     def origins(self, hashes: Array, training: Array | None = None) -> Array:
         """Each row's `Origin`. `training` holds the hashes of the fit's table, if it is at hand."""

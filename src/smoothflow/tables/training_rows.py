@@ -55,9 +55,9 @@ def split(
         further = FurtherRows(data.stream)
         start = further.take_start_if_novel(data.table[request.given + request.modelled])
         data = data if start is None else _extended(data, start)
-    weights = weights_of(data.table, data.weights)
-    used = weights > 0
-    table, weights = (data.table, weights) if used.all() else (data.table[used], weights[used])
+    every_weight = weights_of(data.table, data.weights)
+    used = every_weight > 0
+    table, weights = data.table if used.all() else data.table[used], every_weight[used]
     if len(table) < 2:
         raise ValueError("A fit needs at least 2 rows, and the table has 1 sample")
     subjects = find_subjects(table, _exempt(data, request))
@@ -94,6 +94,9 @@ def split(
         record=TrainingRecord.of(
             hashes[:own_rows],
             trained[:own_rows],
+            every_weight[:own_rows]
+            if data.weights is not None and len(hashes) == len(used)
+            else None,
             streamed=further is not None,
             weighted=data.weights is not None,
             weights=data.weights if isinstance(data.weights, str) else None,

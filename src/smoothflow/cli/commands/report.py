@@ -17,6 +17,13 @@ from smoothflow.cli.results import print_report
 class Checking(TypedDict, total=False):
     output: Annotated[Path | None, output_option("Default: the model's name, with .html.", "PAGE")]
     validation: Annotated[Path | None, option("Further rows not used in training.", "TABLE")]
+    training: Annotated[
+        Path | None, option("The table of the fit, to tell old rows from new ones.", "TABLE")
+    ]
+    show_rows: Annotated[
+        bool, option("Print the cells of the strangest rows.", None, "--show-rows")
+    ]
+    json: Annotated[Path | None, option("Also write the verdict here, for programs.", "FILE")]
     seed: Seed
     device: Device
 

@@ -49,6 +49,11 @@ class ShuffledTable:
         """The rows between two points of the shuffled table, which runs from 0 to 1."""
         return self.reader.table_of(self._cells(start, end))
 
+    def batches(self, cells: int) -> Iterator[TableFile]:
+        """All rows, in shares of about so many cells."""
+        count = -(-self.rows // max(cells // self.columns, 1))
+        return (self.share(part / count, (part + 1) / count) for part in range(count))
+
     def covering_sample(self, share: float) -> TableFile:
         """The first `share` of the rows, and the few others that hold what those rows lack.
 
@@ -76,16 +81,15 @@ class ShuffledTable:
 
 @dataclass(frozen=True)
 class Stream:
-    """The rows that `keep` marks, in batches of about `rows`; it can be gone through again."""
+    """The rows that `keep` marks, about so many `cells` at a time; it can be read again."""
 
     table: ShuffledTable
-    rows: int
+    cells: int
     keep: Callable[[pd.DataFrame], np.ndarray]
 
     def __iter__(self) -> Iterator[pd.DataFrame]:
-        count = -(-self.table.rows // self.rows)
-        for part in range(count):
-            values = self.table.share(part / count, (part + 1) / count).values
+        for batch in self.table.batches(self.cells):
+            values = batch.values
             yield values[self.keep(values)]
 
 
