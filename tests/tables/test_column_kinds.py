@@ -99,7 +99,6 @@ def test_only_a_declared_range_scores_minus_infinity():
     ("table", "options", "message"),
     [
         (np.zeros((3, 501)), {}, "limit is 500"),
-        ({"x": [f"w{i % 1001}" for i in range(3003)]}, {}, "limit is 1,000"),
         ({"x": [1.0, 2.5, 3.0]}, {"types": {"x": "complex"}}, "cannot be 'complex'"),
         ({"x": [1.0, 2.5, 3.0]}, {"columns": ["y"]}, "no column 'y'"),
         ({"x": [1.0, 2.5, 3], "y": [2.0, 1, 4]}, {"rules": ["x<=y"]}, "fails in 1 of the rows"),

@@ -12,7 +12,6 @@ import pandas as pd
 from smoothflow.atomic import PathLike
 from smoothflow.messages import Message, Option, listed
 from smoothflow.tables.files.reading import TableFile, TableReader
-from smoothflow.messages import Message, Option, listed, notify
 from smoothflow.tables.fingerprints import row_hashes
 
 if TYPE_CHECKING:

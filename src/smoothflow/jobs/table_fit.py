@@ -29,9 +29,8 @@ from smoothflow.tables import FlowDensity
 from smoothflow.tables.files.reading import TableFile
 from smoothflow.tables.files.streaming import ShuffledTable, Stream
 from smoothflow.tables.files.writing import scratch_folder
-from smoothflow.tables.schema.limits import MOST_COLUMNS
-from smoothflow.tables.splitting import choose_held_out
 from smoothflow.tables.fingerprints import Origin, TrainingRecord
+from smoothflow.tables.schema.limits import MOST_COLUMNS
 from smoothflow.training.team import current_team
 
 if TYPE_CHECKING:

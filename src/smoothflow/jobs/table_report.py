@@ -20,8 +20,7 @@ from smoothflow.outputs import check_output, check_page, free_page, write_page
 from smoothflow.report.page import Verdict
 from smoothflow.report.table_report import table_page
 from smoothflow.tables import FlowDensity
-from smoothflow.tables.files.reading import TableFile, TableReader
-from smoothflow.tables.files.streaming import sampled_rows
+from smoothflow.tables.files.reading import TableReader
 from smoothflow.tables.files.streaming import ShuffledTable, sampled_rows
 from smoothflow.tables.files.writing import scratch_folder
 from smoothflow.tables.fingerprints import row_hashes

@@ -78,9 +78,7 @@ class Categorical(Part):
     def _codes(self, found: list[Label]) -> Array:
         exact = {str(label): code for code, label in enumerate(self.labels)}
         loose = {canonical(label): code for code, label in enumerate(self.labels)}
-        codes = (
-            exact[str(x)] if str(x) in exact else loose.get(canonical(x), -1) for x in found
-        )
+        codes = (exact[str(x)] if str(x) in exact else loose.get(canonical(x), -1) for x in found)
         return np.fromiter(codes, dtype=np.int64)
 
     def write(self, values: Array) -> pd.Series:

@@ -17,12 +17,14 @@ _LEAST_SUBJECTS, _LEAST_ADDRESSES, _MOST_ROWS_EACH = 20, 10, 50
 _VALUES_EXAMINED = 200
 _ADDRESS = re.compile(
     r"""
+    (?! [+-]? \d+ \. \d+ $ ) (?:                                          # no plain number, but:
       (?:.*<)? [^@\s]+ @ [^@\s]+ \. [a-z]{2,} >?                          # e-mail
     | \+ \d [\d\ ().-]{7,} | \(? \d{3} \)? [\ .-]? \d{3} [\ .-] \d{4}     # telephone
     | \d{3} - \d{2} - \d{4}                                               # social security
     | \d{1,3} (?: \. \d{1,3} ){3}                                         # IP
     | (?=.*[a-f]) (?: [0-9a-f]{2} [:-]? ){6,}                             # UUID, hash, MAC
     | [a-z]{2} \d{2} (?: \ ? [a-z0-9] ){11,30}                            # IBAN
+    )
     """,
     re.IGNORECASE | re.VERBOSE,
 )
