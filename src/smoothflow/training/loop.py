@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from smoothflow.kernels.cpu.threads import share_the_machine
 from smoothflow.randomness import current_generator, seeded_run
 from smoothflow.storage import Description
 from smoothflow.training.checkpoint import Tally, identify, read_checkpoint, write_checkpoint
@@ -157,6 +158,7 @@ class _Run:
 
     def _step(self) -> None:
         tally, seconds = self.tally, self.seconds()
+        share_the_machine()
         for parameter in self.weights.live:
             parameter.grad = None
         loss = self.loss(self.settings.used(tally.steps, seconds))
