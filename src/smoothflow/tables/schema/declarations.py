@@ -45,6 +45,8 @@ class Declaration:
     period: float | None = None
     spikes: tuple[float, ...] = ()
     zone: str | None = None
+    role: str = "joint"
+    """Or "given" for a column that is conditioned on, and "target" for one that is modelled so."""
 
 
 def parse_kind(name: str, text: str) -> Declaration:
