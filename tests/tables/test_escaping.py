@@ -8,7 +8,21 @@ from smoothflow import write_table
 from smoothflow.tables.files.escaping import escaped, unescaped
 
 FORMULAS = ["=1+1", "@SUM(1,2)", "+1+1", "-1+1", "-A1", "\t=1", " =1", "-2+3+cmd|' /C calc'!A0"]
-HARMLESS = ["-1", "+1.5e-3", "-1,5", "-inf", "-", "+", "a=b", "'quoted'", "'-5", ""]
+HARMLESS = [
+    "-1",
+    "+1.5e-3",
+    "-1,5",
+    "-inf",
+    "-$39",
+    "-1.234,50 €",
+    "+12%",
+    "-",
+    "+",
+    "a=b",
+    "'quoted'",
+    "'-5",
+    "",
+]
 
 
 def text(cells):

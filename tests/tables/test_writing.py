@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 from table_support import read_whole
 
-from smoothflow.tables.files.carrying import beside
+from smoothflow.tables.files.carrying import carried_cells, fill
 from smoothflow.tables.files.writing import output_format, write_table
 
 AWKWARD = (
@@ -19,9 +19,11 @@ AWKWARD = (
 SCORES = pd.DataFrame({"score": [0.1, 0.25, np.nan]})
 
 
-def write_beside(table, added, path, **options):
-    rows = beside(table, added, typed=output_format(path) == "parquet", **options)
-    write_table(rows, path, decimal=table.decimal, raw_text=True)
+def write_beside(table, added, path, filled=None):
+    cells = carried_cells(table, table.cells.index, typed=output_format(path) == "parquet")
+    if filled is not None:
+        fill(cells, table, filled, {}, table.decimal)
+    write_table(cells.join(added), path, decimal=table.decimal, raw_text=True)
 
 
 @pytest.fixture

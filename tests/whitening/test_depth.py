@@ -80,8 +80,17 @@ def test_the_command_prints_the_plan_of_the_usable_cells(frame, depth):
     assert output == f"{whitening.plan_depth(frame[1:])}\n"
     for words in ("simulated", "rule of thumb", "proved", "only the first two moments"):
         assert words in output
-    for words in ("word: not numbers", "same: constant", "empty: empty", "1 of 200 rows"):
+    for words in ("word", "same", "empty: it is empty", "1 of 200 rows"):
         assert words in messages
+
+
+def test_the_command_leaves_out_identifiers_and_columns_of_gaps(frame, depth):
+    frame = frame.sort_values("a")
+    messy = frame.assign(id=range(200), rare=np.where(np.arange(200) % 20, np.nan, frame.b**3))
+    _, output, messages = depth(messy)
+    assert output == f"{whitening.plan_depth(frame)}\n"
+    assert "id: it looks like an identifier" in messages and "rare: its gaps" in messages
+    assert "10 rows, 3 columns" in depth(messy, "--columns", "a,id,rare")[1]
 
 
 def test_the_command_takes_columns_and_a_tolerance(frame, depth):

@@ -3,26 +3,42 @@
 import numpy as np
 import pandas as pd
 
-from smoothflow.tables.schema.parsing import as_floats, parse
+from smoothflow.tables.schema.columns import Numeric
+from smoothflow.tables.schema.declarations import Declaration
+from smoothflow.tables.schema.inference import infer_column
 
 
-def numeric_rows(table: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, list[str]]]:
-    """The complete rows of the numeric columns that vary, and the other columns by reason.
+def numeric_rows(
+    table: pd.DataFrame, *, wanted: bool = False
+) -> tuple[pd.DataFrame, dict[str, list[str]]]:
+    """The complete rows of the columns that a fit takes for numbers, and the others by reason.
 
-    A stray word among numbers is refused, since leaving its column out would change the answer.
+    Times count as seconds. Unless the columns are `wanted`, as those that a user names are,
+    identifiers are left out, and so are columns whose gaps cost more cells than they bring.
     """
     kept: dict[str, np.ndarray] = {}
     left_out: dict[str, list[str]] = {}
-    for name, column in table.items():
-        if column.isna().all():
-            left_out.setdefault("empty", []).append(name)
-        elif (parsed := parse(column)).nature != "numbers":
-            left_out.setdefault("not numbers", []).append(name)
+    every = np.ones(len(table), dtype=bool)
+    for name, cells in table.items():
+        column = infer_column(cells, Declaration(), table=table, training=every, wanted=wanted)
+        if isinstance(column, Numeric) and column.kind != "constant":
+            kept[name] = column.read(cells)
         else:
-            kept[name] = as_floats(parsed.values)
-    rows = pd.DataFrame(kept, index=table.index).dropna()
-    if len(rows) > 1 and (constant := list(rows.columns[rows.min() == rows.max()])):
-        left_out["constant"] = constant
-        # Their gaps need not cost any rows.
-        rows = pd.DataFrame(kept).drop(columns=constant).dropna()
-    return rows, left_out
+            reason = column if isinstance(column, str) else f"it is {column.kind}"
+            left_out.setdefault(reason, []).append(name)
+    numbers = pd.DataFrame(kept, index=table.index)
+    if not wanted and (sparse := _too_sparse(numbers)):
+        left_out["its gaps would cost too many rows"] = sparse
+        numbers = numbers.drop(columns=sparse)
+    return numbers.dropna(), left_out
+
+
+def _too_sparse(numbers: pd.DataFrame) -> list[str]:
+    """The columns with most gaps, as many as leave the most cells in complete rows."""
+    if numbers.shape[1] <= 2:
+        return []
+    present = numbers.notna()
+    order = present.sum().sort_values(ascending=False, kind="stable").index
+    rows = np.logical_and.accumulate(present[order].to_numpy(), axis=1).sum(axis=0)
+    cells = rows * np.arange(1, len(order) + 1)
+    return list(order[2 + int(np.argmax(cells[1:])) :])

@@ -28,9 +28,10 @@ def table_depth(
     used = columns and {name.strip() for text in columns for name in (text, *text.split(","))}
     file = whole_table(table_reader(table, reading, used=used or None))
     names = column_names("columns", columns, list(file.values)) or list(file.values)
-    rows, left_out = numeric_rows(file.values[names])
+    rows, left_out = numeric_rows(file.values[names], wanted=bool(columns))
     for reason, unused in left_out.items():
-        notify(f"Left out {listed(unused, limit=12)}: {reason}.")
+        because = ", each because" if len(unused) > 1 else ":"
+        notify(f"Left out {listed(unused, limit=12)}{because} {reason}.")
     if rows.shape[1] < 2:
         raise ValueError(
             f"{file.name}: a coupling needs at least two numeric columns that vary, "

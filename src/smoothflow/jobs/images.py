@@ -94,9 +94,9 @@ def score_images(
     """
     import pandas as pd
 
-    from smoothflow.jobs.table_output import TableOutput
+    from smoothflow.tables.files.writing import write_table
 
-    out = TableOutput(output, inputs=[images, file_of(model)], raw_text=raw_text)
+    check_output(output or "-", inputs=[images, file_of(model)])
     flow, found = image_model(model, device), read_images(images, part="test")
     pixels, shape = found.pixels, flow.event_shape
     if pixels.shape[2:] != shape[1:] or pixels.shape[1] not in (1, shape[0]):
@@ -108,7 +108,8 @@ def score_images(
     bits = in_bits(scores, flow)
     table = pd.DataFrame({"image": found.names, "log_density": scores, "bits_per_dim": bits})
     table = table if top is None else table.sort_values("log_density", na_position="first")[:top]
-    out.write([table.astype({"log_density": "float32", "bits_per_dim": "float32"})])
+    table = table.astype({"log_density": "float32", "bits_per_dim": "float32"})
+    write_table(table, output, raw_text=raw_text)
     announce(f"Mean of {counted(len(bits), 'image')}: {bits.mean():.3f} bits per dimension.")
     return float(bits.mean())
 

@@ -15,9 +15,9 @@ from smoothflow.jobs.models import file_of, table_model
 from smoothflow.jobs.source import Reading, assignments, column_name, column_names, table_reader
 from smoothflow.jobs.table_output import TableOutput
 from smoothflow.messages import Message, Option, announce, counted, listed, notify
+from smoothflow.outputs import check_output
 from smoothflow.tables import FlowDensity
 from smoothflow.tables.files.reading import TableFile, TableReader
-from smoothflow.tables.files.writing import as_text
 from smoothflow.validation import require_count
 
 
@@ -45,7 +45,7 @@ def score_table(
         device: where a model from a file computes.
         reading: the options of `read_table`.
     """
-    density, out = _open(model, table, output, raw_text, device)
+    density, out = _open(model, table, output, raw_text, device, reading)
     reader = table_reader(table, reading, model=density)
     conditions = column_names("given", given, [*density.columns_, *density.given_]) or None
     odd: Counter[str] = Counter()
@@ -53,13 +53,10 @@ def score_table(
     def scored(batch: TableFile, *, blame: bool) -> pd.DataFrame:
         scores = density.score_table(batch.values, given=conditions, blame=blame)
         out.keep_accuracy(scores)
-        # These columns mix the types of all the others, which no file format holds.
-        mixed = scores.columns.intersection(["blamed_value", "expected_value"])
-        decimal = batch.decimal
-        return _brief(scores).assign(**{name: as_text(scores[name], decimal) for name in mixed})
+        return _brief(_with_blame_as_text(scores, batch, out) if blame else scores)
 
     def all_scored(*, blame: bool) -> Iterator[tuple[TableFile, pd.DataFrame]]:
-        for batch in reader.batches(source.BATCH_CELLS):
+        for batch in out.batches(reader):
             scores = scored(batch, blame=blame)
             found = scores["log_density"].to_numpy()
             odd["could not be scored, so log_density is empty"] += int(np.isnan(found).sum())
@@ -77,6 +74,16 @@ def score_table(
     for fate, number in (+odd).items():
         notify(f"{counted(number, 'row')} {fate}.")
     return count
+
+
+def _with_blame_as_text(scores: pd.DataFrame, table: TableFile, out: TableOutput) -> pd.DataFrame:
+    """The blamed and expected cells mix the types of all columns, which no file format holds."""
+    mixed, groups = ["blamed_value", "expected_value"], scores.groupby("blamed_column").indices
+    text = np.full((len(scores), len(mixed)), None, dtype=object)
+    for place, column in enumerate(mixed):
+        for name, rows in groups.items():
+            text[rows, place] = out.as_cells(scores[column].iloc[rows], table, name)
+    return scores.assign(**pd.DataFrame(text, scores.index, mixed, dtype="string[pyarrow]"))
 
 
 def _strangest(
@@ -110,27 +117,27 @@ def sample_table(
         given: a file whose rows are each completed with the model's other columns.
         seed: makes the rows repeatable.
     """
-    density, out = _open(model, given, output, raw_text, device)
+    density, out = _open(model, given, output, raw_text, device, reading)
     known = [*density.columns_, *density.given_]
     fixed, seeds = assignments("where", where, known) or None, _seeds(seed)
 
     def free(count: int) -> Iterator[pd.DataFrame]:
-        out.decimal = (reading or {}).get("decimal") or "."
         size = source.BATCH_CELLS // len(known)
         for done in range(0, count, size):
             drawn = density.sample(min(size, count - done), where=fixed, random_state=next(seeds))
             out.keep_accuracy(drawn)
-            yield _with_integers(density, drawn)
+            yield out.in_form(drawn)
 
     def for_each_row(given: PathLike, count: int) -> Iterator[pd.DataFrame]:
-        for batch, rows, values in _repeated(table_reader(given, reading, model=density), count):
+        reader = table_reader(given, reading, model=density)
+        for batch, rows, values in _repeated(out.batches(reader), count):
             conditions = values[values.columns.intersection(known)]
             if conditions.columns.empty:
                 problem = f"it has none of the model's columns, {listed(known, 12)}"
                 raise ValueError(Message(problem, file=batch.name))
             drawn = density.sample(1, where=fixed, given=conditions, random_state=next(seeds))
             out.keep_accuracy(drawn)
-            added = _with_integers(density, drawn.drop(columns=conditions.columns))
+            added = out.in_form(drawn.drop(columns=conditions.columns))
             yield out.beside(batch, added, rows=rows)
 
     count = (10 if given is None else 1) if n is None else require_count("n", n)
@@ -152,7 +159,7 @@ def predict_table(
 
     `target` and `levels` are those of `FlowDensity.predict_column`, and the rest of `score_table`.
     """
-    density, out = _open(model, table, output, raw_text, device)
+    density, out = _open(model, table, output, raw_text, device, reading)
     if target is None and len(density.columns_) > 1:
         names = listed(density.columns_, 20)
         raise ValueError(
@@ -163,10 +170,14 @@ def predict_table(
     def predicted(batch: TableFile) -> pd.DataFrame:
         answer = density.predict_column(batch.values, name, levels=levels)
         out.keep_accuracy(answer)
+        spelling = density.spellings_.get(name)
+        if not out.is_typed and spelling is not None and (spelling.unit or spelling.layout):
+            values = answer.filter(regex="^(mean$|q)")
+            answer = answer.assign(**{k: out.as_cells(v, batch, name) for k, v in values.items()})
         return out.beside(batch, _brief(answer).add_prefix(f"{name}_"))
 
     reader = table_reader(table, reading, model=density)
-    return out.write(map(predicted, reader.batches(source.BATCH_CELLS)))
+    return out.write(map(predicted, out.batches(reader)))
 
 
 def impute_table(
@@ -190,14 +201,15 @@ def impute_table(
         mark: add a column `imputed` that names each row's filled cells.
         seed: makes the draws repeatable.
     """
-    density, out = _open(model, table, output, raw_text, device)
+    density, out = _open(model, table, output, raw_text, device, reading)
     chosen = column_names("columns", columns, density.columns_)
     copies, seeds = 1 if draws is None else require_count("draws", draws), _seeds(seed)
     counts: Counter[str] = Counter()
 
     def imputed() -> Iterator[pd.DataFrame]:
         done = 0
-        for batch, rows, values in _repeated(table_reader(table, reading, model=density), copies):
+        reader = table_reader(table, reading, model=density)
+        for batch, rows, values in _repeated(out.batches(reader), copies):
             result = density.impute(
                 values, columns=chosen or None, draw=draws is not None, random_state=next(seeds)
             )
@@ -218,23 +230,23 @@ def impute_table(
 
 
 def _open(
-    model: Any, table: PathLike | None, output: PathLike | None, raw_text: bool, device: Device
+    model: Any,
+    table: PathLike | None,
+    output: PathLike | None,
+    raw_text: bool,
+    device: Device,
+    reading: Reading,
 ) -> tuple[FlowDensity, TableOutput]:
-    out = TableOutput(output, inputs=[table, file_of(model)], raw_text=raw_text)
-    return table_model(model, device), out
+    check_output(output or "-", inputs=[table, file_of(model)])
+    density = table_model(model, device)
+    stated = (reading or {}).get("decimal")
+    return density, TableOutput(output, density, decimal=stated, raw_text=raw_text)
 
 
 def _brief(answer: pd.DataFrame) -> pd.DataFrame:
     """Scores and probabilities with the seven digits that the networks compute."""
     rough = answer.filter(regex="^(log_density|percentile|surprise|cdf|p_.*)$")
     return answer.astype(dict.fromkeys(rough.columns, np.float32))
-
-
-def _with_integers(model: FlowDensity, drawn: pd.DataFrame) -> pd.DataFrame:
-    """Samples whose integer columns are written as such, although they may have gaps."""
-    counts = drawn.loc[:, model.types_["kind"][drawn.columns] == "integer"].select_dtypes(float)
-    whole = (counts.fillna(0) % 1 == 0).all() & (counts.abs().max() < 2**53)
-    return drawn.astype(dict.fromkeys(counts.columns[whole], "Int64"))
 
 
 def _marks(was_filled: pd.DataFrame) -> np.ndarray:
@@ -247,10 +259,10 @@ def _marks(was_filled: pd.DataFrame) -> np.ndarray:
 
 
 def _repeated(
-    reader: TableReader, times: int
+    batches: Iterator[TableFile], times: int
 ) -> Iterator[tuple[TableFile, pd.Index, pd.DataFrame]]:
     """Each row `times` times over, a batch's worth at once: their numbers, and their values."""
-    for batch in reader.batches(source.BATCH_CELLS):
+    for batch in batches:
         total = len(batch.cells) * times
         size = max(source.BATCH_CELLS // batch.cells.shape[1], len(batch.cells))
         for start in range(0, total, size):

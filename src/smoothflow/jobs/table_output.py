@@ -2,35 +2,72 @@
 
 import itertools
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 
 import pandas as pd
+import pyarrow as pa
 
 from smoothflow.atomic import PathLike, is_stream
+from smoothflow.jobs import source
 from smoothflow.messages import announce, counted, notify
-from smoothflow.outputs import check_output
-from smoothflow.tables.files.carrying import beside
-from smoothflow.tables.files.reading import TableFile
+from smoothflow.tables import FlowDensity
+from smoothflow.tables.files.carrying import carried_cells, fill, spread
+from smoothflow.tables.files.forms import common_spelling, in_type, named_type, spelled
+from smoothflow.tables.files.reading import TableFile, TableReader
+from smoothflow.tables.files.sources import UNNAMED_LABELS
+from smoothflow.tables.files.values import decimal_of
 from smoothflow.tables.files.writing import output_format, write_table
 
 
 class TableOutput:
-    """One output table, which is none of the `inputs`. It takes the form of the table beside it."""
+    """One table of a model's answers, written as its input is or else as the model's table was."""
 
     def __init__(
-        self, path: PathLike | None, *, inputs: Sequence[PathLike | None], raw_text: bool
+        self, path: PathLike | None, model: FlowDensity, *, decimal: str | None, raw_text: bool
     ) -> None:
         self.path = None if str(path) == "-" else path
-        check_output(self.path or "-", inputs=inputs)
         self.is_typed = output_format(path) == "parquet"
-        self.raw_text, self.decimal = raw_text, "."
+        self.decimal = decimal or decimal_of(model.spellings_.values()) or "."
+        self._model, self._raw_text = model, raw_text
+        self._like: pa.Schema | None = None
         self._renamed: dict[str, str] = {}
         self._accuracies: list[str] = []
+
+    def batches(self, reader: TableReader) -> Iterator[TableFile]:
+        """The input's batches. The first settles the output's form."""
+        for number, batch in enumerate(reader.batches(source.BATCH_CELLS)):
+            if number == 0:
+                self._like = batch.schema
+                if batch.separator != ";" or decimal_of(batch.spellings.values()):
+                    self.decimal = batch.decimal
+            yield batch
 
     def keep_accuracy(self, answer: pd.DataFrame) -> None:
         """Keep what an approximate answer says of itself."""
         if "accuracy" in answer.attrs:
             self._accuracies.append(answer.attrs["accuracy"])
+
+    def in_form(self, drawn: pd.DataFrame) -> pd.DataFrame:
+        """Some of the model's columns, with the spelling or the stored types of its own table."""
+        spellings, stored = self._model.spellings_, self._model._fitted.names.stored_types
+        kinds, columns = self._model.types_["kind"], {}
+        for name, values in drawn.items():
+            if not self.is_typed:
+                values = spelled(values, spellings.get(name), self.decimal)
+            elif (kind := named_type(stored.get(name, ""))) is not None:
+                is_text = kind in (pa.string(), pa.large_string())
+                values = in_type(
+                    spelled(values, spellings.get(name), self.decimal) if is_text else values, kind
+                )
+            elif kinds[name] == "integer" and values.dtype.kind == "f":
+                values = in_type(values, pa.int64())
+            columns[name] = values
+        return pd.DataFrame(columns, drawn.index)
+
+    def as_cells(self, values: pd.Series, table: TableFile, name: str) -> pd.Series:
+        """Values of the column `name` as text, as the table would hold them."""
+        spelling = common_spelling(table.spellings.get(name), self._model.spellings_.get(name))
+        return spelled(values, spelling, self.decimal)
 
     def beside(
         self,
@@ -40,22 +77,32 @@ class TableOutput:
         rows: pd.Index | None = None,
         filled: pd.DataFrame | None = None,
     ) -> pd.DataFrame:
-        """The table's own cells and the new columns, under names that are still free."""
-        self.decimal = table.decimal
-        for name in added.columns.intersection(table.cells.columns).difference(self._renamed):
-            taken = {*added.columns, *table.cells.columns}
-            names = (f"{name}_{number}" for number in itertools.count(2))
-            self._renamed[name] = free = next(each for each in names if each not in taken)
+        """The table's own cells, and the new columns under names that are still free.
+
+        Args:
+            added: one row for each of `rows` that is not empty. An empty row stays empty.
+            rows: the numbers of the rows to write, which may repeat; by default all.
+            filled: new values for some cells, in the rows of `added`.
+        """
+        rows = table.cells.index if rows is None else rows
+        cells = carried_cells(table, rows, typed=self.is_typed)
+        if filled is not None:
+            fill(cells, table, spread(filled, table, rows), self._model.spellings_, self.decimal)
+        if not self.is_typed:
+            cells = cells.rename(columns=_label_names(table))
+        for name in added.columns.intersection(cells.columns).difference(self._renamed):
+            self._renamed[name] = free = _free_name(name, {*added.columns, *cells.columns})
             notify(f"{table.name} already has a column {name}, so the new one is {free}.")
-        added = added.rename(columns=self._renamed)
-        return beside(table, added, typed=self.is_typed, rows=rows, filled=filled)
+        return pd.concat([cells, spread(added.rename(columns=self._renamed), table, rows)], axis=1)
 
     def write(self, batches: Iterable[pd.DataFrame]) -> int:
         """Write the batches as they come, and return the number of rows."""
         batches = self._counted(batches)
         # The first batch settles the form, and most mistakes show before a file is touched.
         batches = itertools.chain([next(batches)], batches)
-        count = write_table(batches, self.path, decimal=self.decimal, raw_text=self.raw_text)
+        count = write_table(
+            batches, self.path, decimal=self.decimal, raw_text=self._raw_text, like=self._like
+        )
         if number := len(self._accuracies):
             notify(f"In the first of {number} batches: " * (number > 1), self._accuracies[0])
         if self.path is not None:
@@ -71,3 +118,20 @@ class TableOutput:
             if shows_progress and count:
                 print(f"{count + len(batch):,} rows", end="\r", file=sys.stderr)
             count += len(batch)
+
+
+def _free_name(name: str, taken: Collection[str]) -> str:
+    numbered = (f"{name}_{number}" for number in itertools.count(2))
+    return next(each for each in itertools.chain([name], numbered) if each not in taken)
+
+
+def _label_names(table: TableFile) -> dict[str, str]:
+    """Names for people, in place of those under which Parquet holds pandas' row labels."""
+    described = (table.schema and table.schema.pandas_metadata) or {}
+    given = {each.get("field_name"): each.get("name") for each in described.get("columns", ())}
+    names: dict[str, str] = {}
+    for stored in [name for name in table.cells if name.startswith(UNNAMED_LABELS)]:
+        names[stored] = _free_name(
+            str(given.get(stored) or "index"), {*table.cells, *names.values()}
+        )
+    return names

@@ -1,7 +1,8 @@
 """Users' arrays and data frames as tables with text names, and back."""
 
+import json
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import filterfalse
 from typing import Any
 
@@ -65,6 +66,8 @@ class Names(Part):
 
     names: list[str]
     labelled: list[str | int] | None
+    stored_types: dict[str, str] = field(default_factory=dict)
+    """Arrow's name for each column's type, if the table came from a file that stores types."""
 
     @classmethod
     def of(cls, data: Any, table: pd.DataFrame) -> "Names":
@@ -72,7 +75,8 @@ class Names(Part):
         if frame is None:
             return cls(names=list(table.columns), labelled=None)
         labelled = [int(x) if isinstance(x, int | np.integer) else str(x) for x in frame.columns]
-        return cls(names=list(table.columns), labelled=labelled)
+        types = json.loads(frame.attrs.get("stored_types", "{}"))
+        return cls(names=list(table.columns), labelled=labelled, stored_types=types)
 
     def table(self, data: Any, owner: str) -> pd.DataFrame:
         """The data under these names: matched by name, or by position if either side has none."""

@@ -1,67 +1,70 @@
 """An input's own cells, carried to the output beside the answers about them."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
+from smoothflow.tables.files.forms import common_spelling, spelled, with_values
 from smoothflow.tables.files.reading import TableFile
-from smoothflow.tables.files.writing import as_text
+from smoothflow.tables.schema.notation import Spelling
 
 
-def beside(
-    table: TableFile,
-    added: pd.DataFrame,
-    *,
-    typed: bool,
-    rows: pd.Index | None = None,
-    filled: pd.DataFrame | None = None,
-) -> pd.DataFrame:
-    """The table's own cells followed by the `added` columns. An empty row stays empty.
-
-    Args:
-        added: one row for each of `rows` that is not empty.
-        typed: whether the output stores types, as Parquet does.
-        rows: the numbers of the rows to write, which may repeat; by default all.
-        filled: new values for some cells, in the rows of `added`. A gap leaves a cell as it is.
-    """
-    rows = table.cells.index if rows is None else rows
-    cells = _typed_where_lossless(table) if typed and not table.typed else table.cells
-    cells = cells.loc[rows].reset_index(drop=True)
-    places = np.flatnonzero(rows.isin(table.values.index))
-    own_names = table.own_names
-    for name, column in () if filled is None else _spread(filled, places, len(rows)).items():
-        if column.notna().any():
-            own = own_names[name]
-            cells[own] = _with_values(cells[own], column, table.decimal)
-    return pd.concat([cells, _spread(added, places, len(rows))], axis=1)
+def carried_cells(table: TableFile, rows: pd.Index, *, typed: bool) -> pd.DataFrame:
+    """The file's own cells in these rows, for an output that stores types or for one of text."""
+    cells = table.cells
+    if typed and not table.typed:
+        cells = cells.copy()
+        for name, own in table.own_names.items():
+            if isinstance(cells[own].dtype, pd.StringDtype):
+                cells[own] = _typed(cells[own], table.values[name], table.spellings.get(name))
+    return cells.loc[rows].reset_index(drop=True)
 
 
-def _spread(frame: pd.DataFrame, places: np.ndarray, count: int) -> pd.DataFrame:
-    """The frame's rows at these `places` among `count` rows, with gaps between."""
-    if len(places) == count:
-        return frame.reset_index(drop=True)
+def spread(answers: pd.DataFrame, table: TableFile, rows: pd.Index) -> pd.DataFrame:
+    """Answers about those of `rows` that are not empty, with gaps for the empty ones between."""
+    if len(answers) == len(rows):
+        return answers.reset_index(drop=True)
     exact = {"i": "Int64", "u": "UInt64", "b": "boolean"}
-    types = {name: exact[kind.kind] for name, kind in frame.dtypes.items() if kind.kind in exact}
-    return frame.astype(types).set_axis(places).reindex(range(count))
+    plain = {name: each for name, each in answers.dtypes.items() if isinstance(each, np.dtype)}
+    answers = answers.astype({name: exact.get(each.kind, each) for name, each in plain.items()})
+    return answers.set_axis(np.flatnonzero(rows.isin(table.values.index))).reindex(range(len(rows)))
 
 
-def _typed_where_lossless(table: TableFile) -> pd.DataFrame:
-    """Text cells for Parquet: numbers become numbers unless digits would be lost."""
-    columns = {}
-    for (name, cells), (_, values) in zip(table.cells.items(), table.values.items(), strict=True):
-        text = cells.str.strip()
-        is_code = text.str.fullmatch(r"0[0-9]+|\+[0-9]+").any()
-        too_long = values.dtype.kind == "f" and text.str.fullmatch("-?[0-9]{16,}").any()
-        numeric = values.dtype.kind in "if" and not is_code and not too_long
-        columns[name] = values if numeric or values.isna().all() else cells.mask(text == "")
-    return pd.DataFrame(columns)
+def fill(
+    cells: pd.DataFrame,
+    table: TableFile,
+    values: pd.DataFrame,
+    usual: Mapping[str, Spelling],
+    decimal: str,
+) -> None:
+    """Put `values` into the table's carried `cells`, in their own form. A gap changes nothing.
+
+    `usual` holds the model's spellings, for the columns that show none of their own.
+    """
+    own_names = table.own_names
+    for name, column in values.loc[:, values.notna().any()].items():
+        own = own_names[name]
+        if _holds_text(cells[own]):
+            shown = (usual if table.typed else table.spellings).get(name, Spelling())
+            spelling = common_spelling(table.spellings.get(name), usual.get(name))
+            column = spelled(column, spelling, shown.decimal or decimal)
+        cells[own] = with_values(cells[own], column)
 
 
-def _with_values(cells: pd.Series, values: pd.Series, decimal: str) -> pd.Series:
-    """`cells` with `values` put in wherever there are some, in the cells' own type if it fits."""
-    if pd.api.types.is_string_dtype(cells.dtype):
-        return cells.mask(values.notna(), as_text(values, decimal))
-    merged = cells.astype(object).mask(values.notna(), values.astype(object))
-    try:
-        return merged.astype(cells.dtype)
-    except (TypeError, ValueError):
-        return merged.convert_dtypes()
+def _holds_text(cells: pd.Series) -> bool:
+    kind = pa.array(cells[:1], from_pandas=True).type
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
+
+
+def _typed(cells: pd.Series, values: pd.Series, spelling: Spelling | None) -> pd.Series:
+    """Text cells as numbers, unless that would lose a unit, a sign or a digit."""
+    text = cells.str.strip()
+    is_code = text.str.fullmatch(r"0[0-9]+|\+[0-9]+").any()
+    too_long = values.dtype.kind == "f" and text.str.fullmatch("-?[0-9]{16,}").any()
+    loses = is_code or too_long or (spelling is not None and spelling.unit)
+    if values.dtype.kind in "iuf" and not loses:
+        return values.astype({"i": "Int64", "u": "UInt64"}.get(values.dtype.kind, values.dtype))
+    return cells.mask(text == "")

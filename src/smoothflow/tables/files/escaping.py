@@ -5,10 +5,11 @@ Text that already starts with such an apostrophe gets one more, so reading undoe
 
 import pandas as pd
 
+from smoothflow.tables.schema.numbers import is_number
+
 # Some spreadsheets pass over white space before the sign.
 _FORMULA = r"'*\s*[=+\-@]"
 _LONE_SIGN = r"\s*[=+\-@]\s*"
-_NUMBER = r"\s*[+-](?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][+-]?[0-9]+)?\s*|[+-][iI]nf(?:inity)?"
 
 
 def escaped(text: pd.Series) -> pd.Series:
@@ -30,6 +31,7 @@ def _needs_apostrophe(text: pd.Series) -> pd.Series:
     needs = text.str.match(_FORMULA).to_numpy(bool, na_value=False, copy=True)
     if needs.any():
         suspects = text[needs].str.lstrip("'")
-        is_harmless = suspects.str.fullmatch(_LONE_SIGN) | suspects.str.fullmatch(f"(?:{_NUMBER})")
-        needs[needs] = ~is_harmless.to_numpy(bool)
+        is_lone = suspects.str.fullmatch(_LONE_SIGN).to_numpy(bool)
+        is_signed = suspects.str.match(r"\s*[+-]").to_numpy(bool)
+        needs[needs] = ~(is_lone | (is_signed & is_number(suspects)))
     return pd.Series(needs, index=text.index)

@@ -1,6 +1,7 @@
 """Read a table file twice over: as values for a model, and as cells to write out unchanged."""
 
 import contextlib
+import json
 import os
 import unicodedata
 import warnings
@@ -225,6 +226,10 @@ class TableReader:
         values, spellings = attempt.values(), dict(self._values.spellings)
         values.attrs["file"] = self.name
         remember_spellings(values, spellings)
+        if (schema := self._source.schema) is not None:
+            values.attrs["stored_types"] = json.dumps(
+                {each.name: str(each.type) for each in schema}
+            )
         return TableFile(
             name=self.name,
             cells=cells,

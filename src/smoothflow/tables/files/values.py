@@ -76,7 +76,7 @@ class ValueReader:
     @property
     def decimal(self) -> str:
         """The mark that is stated, or else that most columns have."""
-        return self.stated.decimal or _decimal_of(self.spellings.values()) or "."
+        return self.stated.decimal or decimal_of(self.spellings.values()) or "."
 
     def expectations(self) -> dict[str, Expectation]:
         """What these rows lead one to expect of another file of the same table."""
@@ -140,7 +140,7 @@ class ValueReader:
         earlier, stated = self.spellings.get(name, Spelling()), self.stated
         return replace(
             stated,
-            decimal=stated.decimal or _decimal_of([earlier]),
+            decimal=stated.decimal or decimal_of([earlier]),
             day_first=earlier.day_first if stated.day_first is None else stated.day_first,
             first_year=stated.first_year or (earlier.first_year if is_settled else None),
             wary=self.separator != ",",
@@ -160,7 +160,7 @@ class ValueReader:
         own, shown = self._conventions(name, is_settled), [*shown, *self.spellings.values()]
         orders = {spelling.day_first for spelling in shown} - {None}
         # Commas between the cells go with decimal points, wherever spreadsheets write them.
-        decimal = _decimal_of(shown) or ("." if self.separator == "," else None)
+        decimal = decimal_of(shown) or ("." if self.separator == "," else None)
         return replace(
             own,
             decimal=own.decimal or (None if own.thousands else decimal),
@@ -273,7 +273,7 @@ class ValueReader:
                 break
 
 
-def _decimal_of(spellings: Collection[Spelling]) -> str | None:
+def decimal_of(spellings: Collection[Spelling]) -> str | None:
     """The decimal mark that most columns show, by itself or by their thousands mark."""
     implied = {".": ",", ",": "."}
     marks = Counter(each.decimal or implied.get(each.thousands or "") for each in spellings)

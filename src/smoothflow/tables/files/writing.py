@@ -1,9 +1,10 @@
 """Write a table as CSV, TSV or Parquet, whole or batch by batch."""
 
 import gzip
+import json
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from pathlib import Path
 from typing import BinaryIO
@@ -41,7 +42,7 @@ def write_table(
     *,
     decimal: str = ".",
     raw_text: bool = False,
-    metadata: Mapping[bytes, bytes] | None = None,
+    like: pa.Schema | None = None,
 ) -> int:
     """Write a table as the commands do, and return its number of rows.
 
@@ -52,7 +53,8 @@ def write_table(
         path: its ending chooses the format. None or "-" is standard output.
         decimal: the decimal mark in text. Decimal commas come with semicolons between cells.
         raw_text: leave text that a spreadsheet would run as a formula without its apostrophe.
-        metadata: for a Parquet file's schema.
+        like: the schema of a Parquet file whose columns these rows carry. Parquet output keeps its
+            metadata, by which pandas finds its row labels and its own types.
     """
     batches = [rows] if isinstance(rows, pd.DataFrame) else rows
     kind = output_format(path)
@@ -83,7 +85,7 @@ def write_table(
     with atomic_file(path) as file:
         if kind == "parquet":
             with scratch_folder(path) as folder:
-                return _write_parquet(batches, file, Path(folder), metadata)
+                return _write_parquet(batches, file, Path(folder), like)
         if Path(path).suffix.lower() != ".gz":
             return write_bytes(file, is_terminal=file.isatty())
         # With no name or time in the header, equal tables give equal files.
@@ -106,12 +108,20 @@ def as_text(values: pd.Series, decimal: str) -> pd.Series:
         if (is_long := (np.abs(numbers) >= 1e10) & (np.abs(numbers) < 1e16)).any():
             text[is_long] = [np.format_float_positional(x, trim="-") for x in numbers[is_long]]
         return text.str.replace(".", decimal, regex=False).set_axis(values.index)
+    if isinstance(values.dtype, pd.ArrowDtype) and values.dtype.kind not in "iuU":
+        array = pa.array(values)
+        if pa.types.is_timestamp(array.type):
+            # pandas leaves out the time of day if every cell lies at midnight.
+            values = array.to_pandas().set_axis(values.index)
+        else:
+            values = pd.Series(array.to_pylist(), values.index, object)
     if values.dtype == object or isinstance(values.dtype, pd.CategoricalDtype):
         return values.astype(object).map(lambda x: _text_of(x, decimal), "ignore").astype(_TEXT)
-    if isinstance(values.dtype, pd.ArrowDtype) and values.dtype.kind not in "iuU":
-        values = pd.Series(pa.array(values).to_pylist(), values.index, object)
-        return as_text(values, decimal)
-    return values.astype(_TEXT)
+    return (
+        values.astype(str).astype(_TEXT).mask(values.isna())
+        if values.dtype.kind in "mM"
+        else values.astype(_TEXT)
+    )
 
 
 def _text_of(value: object, decimal: str) -> str:
@@ -147,7 +157,7 @@ def _write_parquet(
     batches: Iterable[pd.DataFrame],
     sink: BinaryIO,
     folder: Path,
-    metadata: Mapping[bytes, bytes] | None,
+    like: pa.Schema | None,
 ) -> int:
     """Batches wait in `folder`, since a column's type is known only after the last one."""
     files: list[Path] = []
@@ -165,9 +175,9 @@ def _write_parquet(
     if not files:
         raise ValueError("there is no table to write")
     fields = [
-        (field.name, _common_type(types[field.name] or [field.type])) for field in table.schema
+        (field.name, common_type(types[field.name] or [field.type])) for field in table.schema
     ]
-    schema = pa.schema(fields, metadata)
+    schema = pa.schema(fields) if like is None else _described_as(pa.schema(fields), like)
     with pq.ParquetWriter(sink, schema) as writer:
         for file in files:
             writer.write_table(_in_schema(feather.read_table(file), schema))
@@ -175,7 +185,22 @@ def _write_parquet(
     return count
 
 
-def _common_type(types: list[pa.DataType]) -> pa.DataType:
+def _described_as(schema: pa.Schema, like: pa.Schema) -> pa.Schema:
+    """The schema with what `like` says of itself, and of the columns that kept their type."""
+    kept = {
+        f.name: f for f in like if f.name in schema.names and f.type == schema.field(f.name).type
+    }
+    metadata = dict(like.metadata or {})
+    if (described := like.pandas_metadata) is not None:
+        # The new columns have text for names, whatever the old ones had.
+        described["column_indexes"] = []
+        described["columns"] = [c for c in described["columns"] if c.get("field_name") in kept]
+        metadata[b"pandas"] = json.dumps(described).encode()
+    return pa.schema([kept.get(field.name, field) for field in schema], metadata)
+
+
+def common_type(types: list[pa.DataType]) -> pa.DataType:
+    """The narrowest type that holds all of these; text if there is no other."""
     schemas = [pa.schema([("column", kind)]) for kind in types]
     try:
         return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
