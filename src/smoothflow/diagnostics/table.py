@@ -1,6 +1,7 @@
 """Run every check of a table model, within a time that hardly grows with the table."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from smoothflow.diagnostics.validity import ValidityCheck, check_validity
 from smoothflow.tables import FlowDensity
 from smoothflow.tables.fingerprints import Origin
 from smoothflow.tables.models.baseline import baseline_scores
+from smoothflow.tables.schema.columns import Numeric
 from smoothflow.tables.splitting import Rows
 
 _MOST_ROWS_PLOTTED = 20_000
@@ -53,6 +55,8 @@ class TableChecks:
     copying: CopyingCheck | None
     membership: tuple[float, float] | None
     """The chance that a training row scores above another real row, and its standard error."""
+    drift: pd.DataFrame | None
+    """That of the new rows, if those were judged."""
     least_likely: pd.DataFrame
     """The scores and blamed cells of the strangest rows, strangest first."""
     least_likely_rows: pd.DataFrame
@@ -63,8 +67,8 @@ class _Pool:
     """Several tables' rows as the model reads them, with their origins, weights and groups."""
 
     def __init__(self, model: FlowDensity, parts: list[RealRows], random: np.random.Generator):
-        self.random, group = random, model._fitted.record.groups
-        self.rows = pd.concat([model.parse(part.table) for part in parts], ignore_index=True)
+        self.random, self.group = random, (group := model._fitted.record.groups)
+        self.rows = pd.concat([_plain(model, part.table) for part in parts], ignore_index=True)
         self.origins = np.concatenate([part.origins for part in parts])
         self.weights = np.concatenate(
             [np.ones(len(part.table)) if part.weights is None else part.weights for part in parts]
@@ -83,8 +87,22 @@ class _Pool:
         """At most `most` rows that stand for the marked ones, labelled with their positions."""
         return self.rows.iloc[representative(self.weights * marks, most, self.random)]
 
+    def with_groups(self, rows: pd.DataFrame) -> pd.DataFrame:
+        if self.group is None or self.group in rows:
+            return rows
+        return rows.assign(**{self.group: self.groups[rows.index]})
+
     def unweighted(self, marks: np.ndarray, most: int) -> pd.DataFrame:
         return self.rows.iloc[self.random.permutation(np.flatnonzero(marks))[:most]]
+
+
+def _plain(model: FlowDensity, rows: Any) -> pd.DataFrame:
+    """The rows as the model reads them, with times in pandas' own types whatever they came in."""
+    parsed = model.parse(rows)
+    for column in model._fitted.model.schema.columns:
+        if isinstance(column, Numeric) and column.container is not None:
+            parsed[column.name] = column.parsed(parsed[column.name]).values.array
+    return parsed
 
 
 def check_table(
@@ -97,12 +115,12 @@ def check_table(
         """About `count` samples, with the same given columns as the rows of `like`."""
         state = int(random.integers(2**31))
         if samples is not None:
-            return model.parse(samples.sample(min(count, len(samples)), random_state=state))
+            return _plain(model, samples.sample(min(count, len(samples)), random_state=state))
         if not model.given_:
-            return model._table(model.sample(count, random_state=state))[like.columns]
+            return _plain(model, model.sample(count, random_state=state))
         given = like.sample(min(count, len(like)), random_state=state)[model.given_]
         drawn = model.sample(count // len(given), given=given, random_state=state)
-        return model._table(drawn)[like.columns]
+        return _plain(model, drawn)
 
     checked = [rows for rows in (evidence.table, evidence.validation) if rows is not None]
     pool = _Pool(model, checked, random)
@@ -170,6 +188,7 @@ def check_table(
         validity=validity,
         copying=copying,
         membership=membership,
+        drift=model.drift(pool.with_groups(rows)) if origin == Origin.NEW else None,
         least_likely=model.score_table(own.iloc[strangest], blame=True),
         least_likely_rows=model.parse(own.iloc[strangest]),
         least_likely_places=strangest,

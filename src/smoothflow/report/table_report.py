@@ -82,6 +82,7 @@ def table_page(
     """The page that `write_report` writes. The table may be `sampled_from` this many rows."""
     checks = check_table(model, evidence, samples=samples, seed=seed)
     sections = [
+        drift_section(checks.drift),
         _predictions(model, checks),
         sample_sections.columns_section(model, checks),
         sample_sections.pairs_section(model, checks),
@@ -135,6 +136,22 @@ def _tiles(checks: TableChecks) -> list[Tile]:
         hint = f"{valid.real_invalid:.1%} of real rows"
         tiles.append(Tile("Invalid samples", f"{valid.samples_invalid:.1%}", hint))
     return tiles
+
+
+def drift_section(drift: pd.DataFrame | None) -> Section:
+    """The columns that changed, if any did."""
+    if drift is None or not drift["drifted"].any():
+        return Section("Drift", [])
+    rows = [
+        [name, change, f"{margin:.1%}", f"{relation:.1%}"]
+        for name, _, change, margin, relation, _ in drift[drift["drifted"]].itertuples()
+    ]
+    text = (
+        "These columns differ from the rows of the fit, the worst first. A margin is a column's "
+        "own distribution, and a relation is how it goes with the others. Each change is a share "
+        "of the rows."
+    )
+    return Section("Drift", [text, Table(["column", "changed in", "margin", "relation"], rows)])
 
 
 def _predictions(model: FlowDensity, checks: TableChecks) -> Section:

@@ -8,6 +8,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+import pandas as pd
+
 from smoothflow.diagnostics.calibration import Calibration
 from smoothflow.diagnostics.rows import Evidence
 from smoothflow.diagnostics.table import TableChecks
@@ -60,6 +62,8 @@ def _on_scores(model: FlowDensity, checks: TableChecks) -> Iterator[Finding]:
     if checks.not_finite:
         text = f"{checks.not_finite:,} of the rows are impossible under the model or have no score."
         yield Finding("warning", text, "scores")
+    if checks.drift is not None:
+        yield judge_drift(checks.drift)
     drop = at_fit["log_likelihood"] - checks.log_likelihood
     if drop > max(0.5, 4 * math.hypot(at_fit["standard_error"], checks.standard_error)):
         text = f"These rows score {drop:.2f} nats lower than the rows held out during the fit."
@@ -126,7 +130,8 @@ def _figures(checks: TableChecks) -> dict[str, Any]:
         "copies": checks.copying and checks.copying.copied,
         "membership_auc": checks.membership and checks.membership[0],
     }
-    return {"rows": len(checks.held_out)} | {
+    drift = None if checks.drift is None else checks.drift.reset_index().to_dict("records")
+    return {"rows": len(checks.held_out), "drift": drift} | {
         name: value if isinstance(value, float) and math.isfinite(value) else None
         for name, value in figures.items()
     }
@@ -153,6 +158,18 @@ def judge_gain(gain: float, baseline: str) -> Finding:
         f"It is {-gain:.2f} nats per held-out row worse than {baseline}. Train for longer, or "
         "check the columns' kinds.",
     )
+
+
+def judge_drift(drift: pd.DataFrame) -> Finding:
+    """Are the new rows like those of the fit? `drift` is the answer of the model's method."""
+    moved, unrelated = (drift.index[drift["change"] == kind] for kind in ("margin", "relation"))
+    if not drift["drifted"].any():
+        return Finding("good", "No column has drifted since the fit.", "drift")
+    sentences = [f"The distribution of {listed(moved)} has changed."] * (len(moved) > 0)
+    sentences += [f"The relation of {listed(unrelated)} to other columns has changed."] * (
+        len(unrelated) > 0
+    )
+    return Finding("warning", " ".join(sentences), "drift")
 
 
 def miscalibrated(columns: Mapping[str, Calibration]) -> list[str]:

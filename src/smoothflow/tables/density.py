@@ -23,13 +23,13 @@ from smoothflow.tables.frames import Names, as_frame, as_table
 from smoothflow.tables.models.interface import TableModel
 from smoothflow.tables.models.row_model import RowModel
 from smoothflow.tables.parts import Array
-from smoothflow.tables.questions import draws, imputation, predictions, scores
+from smoothflow.tables.questions import draws, drift, imputation, predictions, scores
 from smoothflow.tables.questions.posterior import accuracy
 from smoothflow.tables.schema.categorical import RARE, Categorical
 from smoothflow.tables.schema.planning import make_request
 from smoothflow.tables.schema.spelling import SpelledNumbers
 from smoothflow.tables.splitting import Budget
-from smoothflow.tables.training_rows import Data
+from smoothflow.tables.training_rows import Data, worth_of
 from smoothflow.training.team import current_team
 from smoothflow.validation import require_count
 
@@ -256,6 +256,20 @@ class FlowDensity(DensityMixin, TableEstimator):
         result.index = table.index
         result.attrs |= accuracy(effective)
         return result
+
+    def drift(self, X: Any) -> pd.DataFrame:
+        """Which columns of the new rows `X` differ from the rows of the fit, the worst first.
+
+        Returns:
+            A row for each column. `drifted` raises the alarm, which rows like the old ones do for
+            any column in at most 3% of calls. `change` is "margin" if the column's own
+            distribution moved, "relation" if only the way that it goes with the others did, and
+            otherwise "none". `margin` and `relation` give each change as a share of the rows, and
+            `p_value` allows for all the tests made.
+        """
+        table, fitted = self._table(X), self._fitted
+        worth = worth_of(table.get(fitted.record.groups))
+        return drift.drift(self._model(), fitted.histograms, self._values(table), worth)
 
     def sample(
         self,

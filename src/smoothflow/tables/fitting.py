@@ -15,6 +15,7 @@ from smoothflow.tables.models.column_training import fit_columns
 from smoothflow.tables.models.interface import TableModel
 from smoothflow.tables.models.row_model import ROW_MODELS, fit_rows
 from smoothflow.tables.parts import Array, Part
+from smoothflow.tables.questions.drift import Histograms
 from smoothflow.tables.questions.percentiles import ScoreQuantiles, made_up_contexts
 from smoothflow.tables.schema.categorical import Categorical
 from smoothflow.tables.schema.planning import Request
@@ -40,6 +41,7 @@ class Fitted(Part):
     quantiles: ScoreQuantiles
     contexts: Array
     record: TrainingRecord
+    histograms: Histograms | None = None
 
 
 def fit_table(
@@ -89,4 +91,5 @@ def fit_table(
         quantiles=ScoreQuantiles.of(scores),
         contexts=made_up_contexts(given, is_category),
         record=parts.record,
+        histograms=Histograms.of(fitted, rows.values, held_out.values, worth=parts.worth),
     )

@@ -36,13 +36,17 @@ class Data:
 
 @dataclass(frozen=True, kw_only=True)
 class Split:
-    """The rows of a fit, as its `schema` reads them. `stream` gives one pass over further rows."""
+    """The rows of a fit, as its `schema` reads them.
+
+    `stream` gives one pass over further rows. One row is `worth` so many independent ones.
+    """
 
     schema: Schema
     training: Rows
     held_out: Rows
     stream: Stream | None
     record: TrainingRecord
+    worth: float
 
 
 def split(
@@ -90,6 +94,7 @@ def split(
             if data.validation is None
             else _validation_rows(schema, data.validation, data.weights)
         ),
+        worth=worth_of(groups),
         stream=None if further is None else stream,
         record=TrainingRecord.of(
             hashes[:own_rows],
@@ -103,6 +108,14 @@ def split(
             groups=group_column,
         ),
     )
+
+
+def worth_of(groups: Any) -> float:
+    """What one row is worth in independent rows, if those of a group are all alike."""
+    if groups is None or not len(groups):
+        return 1.0
+    sizes = np.bincount(subject_groups(pd.Series(groups)))
+    return float(sizes.sum() / (sizes @ sizes))
 
 
 def weights_of(table: pd.DataFrame, weights: Any) -> Array:

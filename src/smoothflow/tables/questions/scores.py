@@ -54,14 +54,19 @@ def quantiles_given(model: TableModel, contexts: Array, given: list[int]) -> Sco
 
     `contexts` holds values of the columns that the model is itself conditioned on.
     """
+    count = int(np.clip(_REFERENCE_CELLS // len(model.schema.columns), 200, _REFERENCE_ROWS))
+    drawn = own_samples(model, contexts, count)
+    return ScoreQuantiles.of(log_density_given(model, drawn, given)[0])
+
+
+def own_samples(model: TableModel, contexts: Array, count: int) -> Array:
+    """Always the same samples, for the given columns' `contexts` in turn."""
     schema, random = model.schema, np.random.default_rng(0)
-    count = int(np.clip(_REFERENCE_CELLS // len(schema.columns), 200, _REFERENCE_ROWS))
     values = np.full((count, len(schema.columns)), np.nan)
     if schema.given:
         values[:, : schema.given] = np.resize(contexts, (count, schema.given))
     unknown = np.broadcast_to(np.arange(values.shape[1]) >= schema.given, values.shape)
-    drawn = model.draw(values, unknown, random.standard_normal(values.shape), gaps=True)
-    return ScoreQuantiles.of(log_density_given(model, drawn, given)[0])
+    return model.draw(values, unknown, random.standard_normal(values.shape), gaps=True)
 
 
 def blame(model: TableModel, values: Array, candidates: Array) -> tuple[pd.DataFrame, Array]:
