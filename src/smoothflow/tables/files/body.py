@@ -11,7 +11,7 @@ from smoothflow.messages import Message, Option, counted, notify, shortened
 from smoothflow.tables.files.outline import Record, is_comment
 from smoothflow.tables.parts import Array
 from smoothflow.tables.schema.parsing import are_values
-from smoothflow.tables.schema.texts import marks
+from smoothflow.tables.schema.texts import TEXT, marks, trimmed
 
 Block = tuple[pa.Table, dict[int, Record]]
 """Rows as columns of text, and by their positions those that had another width."""
@@ -32,14 +32,22 @@ def named_chunks(
         if unnamed := set(filled) - set(places):
             raise ValueError(f"column {min(unnamed) + 1} holds values but has no name; add one")
         index = pd.Index(rows, name="row")
-        cells = {place: pd.arrays.ArrowStringArray(table[place]) for place in places}
+        cells = {place: pd.arrays.ArrowStringArray(table.column(place)) for place in places}
         frame = pd.DataFrame(cells, index=index, copy=False)
         yield frame.set_axis([labels[place] or f"x{place}" for place in places], axis=1)
 
 
 def _filled(column: pa.ChunkedArray) -> Array:
-    lengths = pc.binary_length(pc.utf8_trim_whitespace(column))
-    return marks(pc.greater(lengths, 0).combine_chunks())
+    return marks(trimmed(column).is_valid())
+
+
+def _last_filled_rows(table: pa.Table) -> Array:
+    """The positions of at least the last few hundred rows that hold text."""
+    for start in (max(len(table) - 1000, 0), 0):
+        rows = start + np.delete(np.arange(len(table) - start), _empty_rows(table[start:]))
+        if len(rows) > 500 or not start:
+            break
+    return rows
 
 
 def _empty_rows(table: pa.Table) -> Array:
@@ -60,7 +68,7 @@ def _trimmed_blocks(
     odd: dict[int, Record] = {}
     for table, misfits in blocks:
         if held is not None:
-            filled = np.setdiff1d(np.arange(len(held)), _empty_rows(held), assume_unique=True)
+            filled = _last_filled_rows(held)
             if ready := int(filled[-_MOST_NOTES]) if len(filled) > _MOST_NOTES else 0:
                 yield _checked(held[:ready], rows[:ready], odd, names, file)
             held, rows = held[ready:], rows[ready:]
@@ -89,9 +97,9 @@ def _checked(
         elif "".join(record[len(names) if len(record) >= least else 0 :]).strip():
             raise _misfit(row, record, least)
     if len(names) > 1 and names[least - 1]:
-        for position in np.flatnonzero(pc.equal(table[least - 1], names[least - 1]).to_numpy())[
-            :999
-        ]:
+        for position in np.flatnonzero(
+            pc.equal(table[least - 1], pa.scalar(names[least - 1], TEXT)).to_numpy()
+        )[:999]:
             is_header = [cell.strip() for cell in _record(table, position)][:least] == names[:least]
             if is_header and not are_values(pa.array(names[:least])).any():
                 skipped.append(int(rows[position]))
@@ -120,7 +128,7 @@ def _misfit(row: int, record: Record, width: int) -> ValueError:
 
 def _end_of_table(table: pa.Table, rows: Array, odd: dict[int, Record], file: str) -> int:
     """How many rows there are, without the empty ones and the notes at the end."""
-    filled = np.setdiff1d(np.arange(len(table)), _empty_rows(table), assume_unique=True).tolist()
+    filled = _last_filled_rows(table).tolist()
     end, first_note = len(filled), ""
     for count in range(len(filled) - 1, max(len(filled) - _MOST_NOTES, 0), -1):
         position = filled[count]

@@ -2,25 +2,27 @@
 
 import csv
 import io
-import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import IO
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from smoothflow.messages import Message, Option
+from smoothflow.tables.files.escaping import unescaped
 from smoothflow.tables.files.outline import ROWS_INSPECTED, Record, is_comment
 from smoothflow.tables.schema.parsing import are_values
+from smoothflow.tables.schema.texts import bytes_of
 
 LONGEST_ROW = 16_000_000
 """In characters."""
 
-_BLOCK = 2_000_000
+_BLOCK = 8_000_000
 _SEPARATORS = "\t;|,"
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 # Marks where a block ends. If Arrow does not give it back as a row, a quote is still open.
@@ -52,7 +54,7 @@ class DelimitedText:
                 Message(Option("sep"), f" takes one character, 'tab' or 'space', not {sep!r}")
             )
         self.separator = mark or _find_separator(lines, decimal)
-        self._lines, self.has_apostrophes = lines, False
+        self._lines = lines
         self.records, self._line_counts = _records(map(self._tidied, lines), self._delimiter)
 
     @property
@@ -68,7 +70,7 @@ class DelimitedText:
     def _head(self) -> list[str]:
         lines: list[str] = []
         size = 0
-        while len(lines) < ROWS_INSPECTED and (size < _BLOCK or len(lines) < 20):
+        while len(lines) < ROWS_INSPECTED and (size < _LONGEST_INSPECTED or len(lines) < 20):
             if not (line := self._line()):
                 break
             lines.append(line)
@@ -80,9 +82,9 @@ class DelimitedText:
         if self.separator == " ":
             text = re.sub(r"(?m)^[ \t]+|[ \t]+(?=\r?$)", "", text)
             return re.sub(r'("[^"]*")|[ \t]+', lambda found: found[1] or "\x1f", text)
-        if ' "' not in text:
-            return text
         mark = re.escape(self.separator)
+        if '"' not in text or not re.search(rf' "(?<![^{mark} \n] ")', text):
+            return text
         quoted = rf'(?:^|(?<=[{mark}\r\n])) *("(?:[^"]|"")*+") *(?=[{mark}\r\n]|$)'
         return re.sub(quoted, r"\1", text)
 
@@ -100,8 +102,7 @@ class DelimitedText:
                 table, odd, is_open = self._split(text, width)
             if '"' in text:
                 self._refuse_swallowed_rows(table, row)
-            self.has_apostrophes = self.has_apostrophes or "'" in text
-            yield table, odd
+            yield _unescaped(table) if "'" in text else table, odd
             text, row = "", row + len(table)
 
     def _up_to_a_quote(self, row: int, size: int) -> str:
@@ -109,14 +110,17 @@ class DelimitedText:
         while quotes % 2 == 0:
             lines.append(self._line())
             quotes, size = quotes + lines[-1].count('"'), size + len(lines[-1])
-            if not lines[-1] or size > LONGEST_ROW + 2 * _BLOCK:
+            if not lines[-1] or size > LONGEST_ROW + _BLOCK:
                 raise _unmatched(row)
         return "".join(lines)
 
     def _split(self, text: str, width: int) -> tuple[pa.Table, dict[int, Record], bool]:
         """The rows of whole lines, those of another width, and whether a quote is still open."""
         ending = "" if text.endswith(("\n", "\r")) else "\n"
-        data = (self._tidied(text) + ending + _LAST_LINE + self._delimiter * (width - 1)).encode()
+        data = (
+            self._tidied(text).encode()
+            + (ending + _LAST_LINE + self._delimiter * (width - 1)).encode()
+        )
         lines: dict[int, str] = {}
 
         def set_aside(row: arrow_csv.InvalidRow) -> str:
@@ -151,10 +155,20 @@ class DelimitedText:
         """Two stray quotes make one cell of all the rows between them."""
         marks = table.num_columns - 1
         for column in table.columns if marks else ():
+            if not any(np.any(bytes_of(chunk)[0] == ord("\n")) for chunk in column.chunks):
+                continue
             for place in np.flatnonzero(pc.match_substring(column, "\n").to_numpy()):
                 inner = column[place].as_py().splitlines()[1:-1]
                 if len(inner) > 1 and all(line.count(self._delimiter) == marks for line in inner):
                     raise _unmatched(row + int(place))
+
+
+def _unescaped(table: pa.Table) -> pa.Table:
+    for place, column in enumerate(table.columns):
+        if pc.any(pc.starts_with(column, "'")).as_py():
+            cells = unescaped(pd.Series(pd.arrays.ArrowStringArray(column)))
+            table = table.set_column(place, table.field(place), pa.array(cells, column.type))
+    return table
 
 
 def _unmatched(row: int) -> ValueError:
@@ -171,7 +185,7 @@ def _records(lines: Iterable[str], mark: str) -> tuple[list[Record], list[int]]:
     ]
     while starts[-1] < len(lines):
         first = starts[-1]
-        reader = csv.reader(itertools.islice(lines, first, None), delimiter=mark)
+        reader = csv.reader(map(lines.__getitem__, range(first, len(lines))), delimiter=mark)
         try:
             record, used = next(reader), reader.line_num
         except csv.Error:
@@ -202,6 +216,8 @@ def _find_separator(lines: list[str], decimal: str | None) -> str:
 
     best = max(_SEPARATORS, key=agreement)
     # One column of 45,27 has no header with two names, unless the comma is said to be decimal.
+    if agreement(best) and (best != "," or body[0].count(",") > 3):
+        return best
     is_value = are_values(pa.array([row.strip()[:100] for row in rows], pa.large_string()))
     if best == "," and is_value[-len(body) :].all():
         has_names = any("," in row for row, value in zip(rows, is_value, strict=True) if not value)

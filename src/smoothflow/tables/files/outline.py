@@ -1,6 +1,7 @@
 """Where the table lies among a file's first rows: below which titles, and under which header."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -11,7 +12,7 @@ from smoothflow.tables.schema.parsing import are_gaps, are_values
 Record = list[str]
 
 ROWS_INSPECTED = 300
-_COLUMNS_INSPECTED = 60
+_COLUMNS_INSPECTED, _BODY_ROWS = 60, 16
 _COMMENT = re.compile(r"(?:#|//|%%? )(?!N/A|[0-9A-Fa-f]{6}$|\d)")
 
 
@@ -32,15 +33,17 @@ class _Evidence:
     """The first records, and the columns that the later of them fill, or fill with values."""
 
     def __init__(self, records: list[Record]) -> None:
-        self.cells = [[cell.strip()[:100] for cell in r[:_COLUMNS_INSPECTED]] for r in records]
-        self.rows = [row for row, record in enumerate(records) if "".join(record).strip()]
-        text = pa.array({cell for record in self.cells for cell in record}, pa.large_string())
-        self._values = set(text.filter(are_values(text)).to_pylist())
-        self._gaps = {"", *text.filter(are_gaps(text)).to_pylist()}
-        plain = [row for row in self.rows if not is_comment(self.at(row, 0))] or self.rows
+        self._records = records
+        self.cells: dict[int, Record] = {}
+        self._values: set[str] = set()
+        self._gaps = {""}
+        self.rows = [row for row, record in enumerate(records) if any(map(str.strip, record))]
+        plain = [row for row in self.rows if not is_comment(records[row][0].strip())] or self.rows
         body = plain[len(plain) // 2 :]
+        body = body[:: len(body) // _BODY_ROWS + 1]
+        self._inspect([*self.rows[:6], *body])
         self.used, self.numeric = [], []
-        for place in range(max(map(len, self.cells), default=0)):
+        for place in range(max(map(len, self.cells.values()), default=0)):
             cells = [self.at(row, place) for row in body]
             if 2 * sum(map(bool, cells)) > len(body):
                 self.used.append(place)
@@ -48,11 +51,25 @@ class _Evidence:
             if 2 * values > sum(cell not in self._gaps for cell in cells):
                 self.numeric.append(place)
 
+    def _inspect(self, rows: Iterable[int]) -> None:
+        for row in rows:
+            self.cells[row] = [c.strip()[:100] for c in self._records[row][:_COLUMNS_INSPECTED]]
+        text = pa.array({cell for row in self.cells.values() for cell in row}, pa.large_string())
+        self._values |= set(text.filter(are_values(text)).to_pylist())
+        self._gaps |= set(text.filter(are_gaps(text)).to_pylist())
+
+    def row(self, row: int) -> Record:
+        # Most files need only their first few rows looked at.
+        if row not in self.cells:
+            self._inspect(range(len(self._records)))
+        return self.cells[row]
+
     def at(self, row: int, place: int) -> str:
-        return self.cells[row][place] if place < len(self.cells[row]) else ""
+        cells = self.row(row)
+        return cells[place] if place < len(cells) else ""
 
     def filled(self, row: int) -> int:
-        return sum(map(bool, self.cells[row]))
+        return sum(map(bool, self.row(row)))
 
     def is_full(self, row: int) -> bool:
         # pandas and R leave the name of their row labels empty.
@@ -117,7 +134,7 @@ def _header_row(evidence: _Evidence, header: bool | None) -> int:
         def is_title(row: int) -> bool:
             is_apart = row + 1 not in rows or len(evidence.used) > 2
             is_lone = evidence.filled(row) == 1 < len(evidence.used) and not evidence.is_full(row)
-            is_short = len(evidence.cells[row]) < len(evidence.used)
+            is_short = len(evidence.row(row)) < len(evidence.used)
             is_remark = is_comment(evidence.at(row, 0)) and not evidence.is_full(row)
             return is_remark or (is_lone and (is_apart or is_short))
 
@@ -153,7 +170,7 @@ def _header_row(evidence: _Evidence, header: bool | None) -> int:
 
 def _refuse_second_header(evidence: _Evidence, row: int, first_row: int) -> None:
     """Refuse a row of units or further names, which would pass for an observation."""
-    cells = [cell for cell in evidence.cells[row] if cell]
+    cells = [cell for cell in evidence.row(row) if cell]
     is_dashes = len(cells) > 1 and all(re.fullmatch("[-–—:]+", cell) for cell in cells)
     is_words = evidence.words(row) == len(evidence.numeric) > 1
     if is_dashes or is_words:

@@ -21,9 +21,8 @@ from smoothflow.tables.files.sources import UNNAMED_LABELS, Source
 from smoothflow.tables.files.totals import TotalFinder
 from smoothflow.tables.files.values import Attempt, Expectation, ValueReader
 from smoothflow.tables.schema.notation import Conventions, Spelling, remember_spellings
-from smoothflow.tables.schema.parsing import trimmed
 from smoothflow.tables.schema.spelling import SpelledNumbers
-from smoothflow.tables.schema.texts import marks
+from smoothflow.tables.schema.texts import marks, trimmed
 
 if TYPE_CHECKING:
     from smoothflow.tables.density import FlowDensity
@@ -140,7 +139,7 @@ class TableReader:
                 batch, held = pd.concat(held), []
                 yield self._first_reading(batch, totals, is_last=False)
             held.append(chunk)
-        yield self._first_reading(pd.concat(held), totals, is_last=True)
+        yield self._first_reading(pd.concat(held) if held[1:] else held[0], totals, is_last=True)
 
     def table_of(self, cells: pd.DataFrame) -> TableFile:
         """The table of any rows that `batches` gave, read as they were then."""
@@ -165,7 +164,7 @@ class TableReader:
         if not is_last and self._looks_ahead(attempt):
             attempt = self._values.attempt(named)
         self._refuse_errors(attempt)
-        self._values.settle(attempt, named)
+        self._values.settle(attempt)
         self.doubts += [error.args[0] for error in attempt.errors.values()]
         return self._table(cells, attempt)
 
@@ -328,7 +327,7 @@ def _expectations(model: "FlowDensity") -> dict[str, Expectation]:
 def _empty_rows(cells: pd.DataFrame) -> np.ndarray:
     rows = np.arange(len(cells))
     for place in range(cells.shape[1]):
-        column = cells.iloc[:, place] if place == 0 else cells.iloc[rows, place]
+        column = cells.iloc[:, place] if place == 0 else cells.iloc[:, place].iloc[rows]
         is_text = isinstance(column.dtype, pd.StringDtype)
         rows = rows[marks(trimmed(column).is_null()) if is_text else column.isna().to_numpy()]
         if not len(rows):

@@ -158,8 +158,7 @@ class Source:
             width = max(widths.most_common(1)[0][0] if widths else 1, least)
             blocks = text.blocks(outline.start, width)
             first_row = text.first_row + outline.start
-            for chunk in named_chunks(blocks, _composed(names[:width]), first_row, self.name):
-                yield chunk.apply(unescaped) if text.has_apostrophes else chunk
+            yield from named_chunks(blocks, _composed(names[:width]), first_row, self.name)
 
     def _sheet_chunks(self, stream: IO[bytes]) -> Iterator[pd.DataFrame]:
         sheet = Worksheet(stream, name=self.name, sheet=self.sheet, skip=self.skip or 0)

@@ -10,7 +10,7 @@ from smoothflow.tables.parts import Array
 
 _LABEL = re.compile(r"(grand |sub-?)?(totals?|sum)\b:?", re.IGNORECASE)
 _LEAST_TERMS = 2
-_COLUMNS_COMPARED = 20
+_COLUMNS_COMPARED, _LABELS_COMPARED = 20, 4
 # Chance alone makes about one small count in a hundred the sum of a few others.
 _CONVINCING_TERMS = 8
 
@@ -20,21 +20,22 @@ class Sums:
 
     def __init__(self, width: int) -> None:
         self.total, self.largest = np.zeros(width), np.zeros(width)
-        self.terms, self.count = np.zeros(width, dtype=int), np.zeros(width, dtype=int)
+        self.terms = np.zeros(width, dtype=int)
 
     def plus(self, rows: Array) -> "Sums":
-        known, result = np.nan_to_num(rows, posinf=0.0, neginf=0.0), Sums(len(self.total))
+        result, is_known = Sums(len(self.total)), np.isfinite(rows)
+        known = rows if is_known.all() else np.where(is_known, rows, 0.0)
         with np.errstate(over="ignore", invalid="ignore"):
             result.total = self.total + known.sum(axis=0)
-        result.largest = np.maximum(self.largest, np.abs(known).max(axis=0, initial=0.0))
-        result.terms = self.terms + np.count_nonzero(known, axis=0)
-        result.count = self.count + np.sum(~np.isnan(rows), axis=0)
+        ends = known.max(axis=0, initial=0.0), -known.min(axis=0, initial=0.0)
+        result.largest = np.maximum.reduce([self.largest, *ends])
+        result.terms = self.terms + np.sum(known != 0, axis=0)
         return result
 
     def are_matched_by(self, row: Array, *, is_set_apart: bool) -> bool:
         """Whether a row holds these sums. One `is_set_apart` by a label of its own, or by none."""
         filled = np.isfinite(row)
-        units = np.array([_last_digit(x) for x in np.where(filled, row, 0.0)])
+        units = np.array([_last_digit(x) for x in np.where(filled, row, 0.0).tolist()])
         # Rounded terms miss their rounded sum by a little; integers do not.
         slack = np.where(units < 1, units * (0.5 + np.sqrt(self.terms)), 0.0)
         with np.errstate(over="ignore", invalid="ignore"):
@@ -60,16 +61,13 @@ def _last_digit(x: float) -> float:
     return 10.0 ** -next((places for places in range(12) if round(x, places) == x), 12)
 
 
-def is_set_apart(words: pd.DataFrame, position: int) -> bool:
+def is_set_apart(labels: dict[str, list[object]], position: int) -> bool:
     """Whether a row lacks a label that all others have, or has one unlike theirs."""
-    for _, cells in words.items():
-        cell, others = cells.iloc[position], cells.drop(cells.index[position])[-1000:]
-        if pd.isna(cell):
-            if others.notna().all():
-                return True
-        elif is_labelled(str(cell)) or (
-            others.duplicated().mean() > 0.5 and cell not in set(others)
-        ):
+    for cells in labels.values():
+        others = cells.copy()
+        cell, seen = others.pop(position), set(others)
+        is_new = cell not in seen and (cell is None or 2 * len(seen) < len(others))
+        if is_new or is_labelled(str(cell)):
             return True
     return False
 
@@ -82,9 +80,9 @@ def is_labelled(cell: str) -> bool:
 def find_subtotals(rows: Array) -> list[int]:
     """The rows that each sum the run above them, if such runs make up the whole table."""
     found: list[int] = []
-    known, start = np.nan_to_num(rows, posinf=0.0, neginf=0.0), 0
+    start = 0
     while len(rows) - start > _LEAST_TERMS:
-        run = known[start : start + 5000]
+        run = np.nan_to_num(rows[start : start + 2000], posinf=0.0, neginf=0.0)
         with np.errstate(over="ignore", invalid="ignore"):
             before = np.cumsum(run, axis=0) - run
             agrees = (np.abs(run - before) <= 2e-3 * np.abs(run)) & (run != 0)
@@ -123,8 +121,11 @@ class TotalFinder:
         for place, name in enumerate(self._names):
             if values[name].dtype.kind in "if":
                 rows[:, place] = values[name].to_numpy(np.float64, na_value=np.nan)
-        ends = values.iloc[np.unique(np.r_[: min(200, len(values)), len(values) - 1])]
-        labels = ends.iloc[:, np.flatnonzero(words)[:_COLUMNS_COMPARED]]
+        ends = np.unique(np.r_[: min(100, len(values)), len(values) - 1])
+        labels = {
+            name: values[name].array.take(ends).to_numpy(object, na_value=None).tolist()
+            for name in values.columns[words][:_LABELS_COMPARED]
+        }
         if is_first and is_last and (found := find_subtotals(rows)):
             parts = self._sums.plus(rows[found])
             is_grand = found[-1] < len(rows) - 1 and np.allclose(
@@ -142,9 +143,9 @@ class TotalFinder:
         number, first, is_apart = self._first
         tail = rows[max(len(rows) - 3, is_first) :]
         # Means and counts may follow the totals.
+        is_labelled_apart = is_set_apart(labels, -1)
         for kept in range(len(tail) - 1, -1, -1):
             others = self._sums.plus(first[None]).plus(tail[:kept])
-            is_labelled_apart = is_set_apart(labels, -1)
             is_possible = is_labelled_apart or kept == len(tail) - 1
             if is_possible and others.are_matched_by(tail[kept], is_set_apart=is_labelled_apart):
                 return values.index[kept - len(tail) :].tolist()
@@ -152,9 +153,9 @@ class TotalFinder:
             if is_first:
                 return [number]
             self._refuse(number, "holds the totals of the rows below it")
-        for _, cells in labels.items():
-            label = str(cells.iloc[-1])
-            if is_labelled(label) and (values[cells.name] == label).sum() == 1:
+        for name, cells in labels.items():
+            label = str(cells[-1])
+            if is_labelled(label) and (values[name] == label).sum() == 1:
                 self._refuse(int(values.index[-1]), f"is labelled {label!r}, but is not the sum")
         return []
 

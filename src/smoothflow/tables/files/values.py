@@ -1,5 +1,6 @@
 """From a file's cells to values. Each column speaks for itself, then the file, then the model."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -8,7 +9,6 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from smoothflow.messages import Option, listed, notify
 from smoothflow.tables.errors import CellError, SpellingError
@@ -21,10 +21,8 @@ from smoothflow.tables.schema.parsing import (
     like,
     parse,
     parse_text,
-    trimmed,
-    without,
 )
-from smoothflow.tables.schema.texts import distinct, marks, matches
+from smoothflow.tables.schema.texts import are_among, bytes_of, distinct, trimmed, without
 
 _MOST_CATEGORIES_COMPARED = 1000
 
@@ -46,10 +44,15 @@ class Attempt:
 
     columns: dict[str, Parsed] = field(default_factory=dict)
     errors: dict[str, CellError] = field(default_factory=dict)
+    words: dict[str, list[str]] = field(default_factory=dict)
+    """For each column that was text, its first distinct words; none if it holds no words."""
     is_na_a_word: bool | None = None
 
     def values(self) -> pd.DataFrame:
-        arrays = {name: parsed.values.array for name, parsed in self.columns.items()}
+        arrays = {
+            name: parsed.values.values if parsed.nature == "numbers" else parsed.values.array
+            for name, parsed in self.columns.items()
+        }
         index = next(iter(self.columns.values())).values.index
         return pd.DataFrame(arrays, index=index, copy=False)
 
@@ -91,7 +94,7 @@ class ValueReader:
         columns = dict(cells.items())
         for name, column in columns.items():
             if self._is_text(column):
-                texts[name] = self._text(column)
+                texts[name], result.words[name] = self._text(column), []
                 self._try(
                     result, column, texts[name], self._conventions(name, is_settled), is_settled
                 )
@@ -111,19 +114,24 @@ class ValueReader:
                 result.is_na_a_word = None if self.missing else True
         for name, text in texts.items():
             if (parsed := result.columns[name]).nature == "words":
-                result.columns[name] = self._words(columns[name], text, parsed, result.is_na_a_word)
+                self._read_words(result, columns[name], text, parsed)
         return result
 
-    def settle(self, attempt: Attempt, cells: pd.DataFrame) -> None:
+    def settle(self, attempt: Attempt) -> None:
         """Keep to this reading from now on, and point out what its author may not have meant."""
         self._is_na_a_word = attempt.is_na_a_word
         for name, parsed in attempt.columns.items():
-            if name not in attempt.errors and parsed.values.notna().any():
+            if name not in attempt.errors and parsed.values.count():
                 self._natures[name] = parsed.nature
             if parsed.nature == "words":
                 self.spellings.pop(name, None)
-                self._notice_words(name, parsed, is_unread=name in attempt.errors)
-            elif self._is_text(cells[name]):
+                if (
+                    name in attempt.words
+                    and name not in self._noticed
+                    and name not in attempt.errors
+                ):
+                    self._notice_words(name, parsed, attempt.words[name])
+            elif name in attempt.words:
                 earlier = self.spellings.get(name, Spelling()).facts()
                 self.spellings[name] = replace(parsed.spelling, **earlier)
 
@@ -134,7 +142,7 @@ class ValueReader:
         text = trimmed(cells)
         if not self.missing:
             return text
-        return without(text, pc.is_in(text, pa.array(list(self.missing), text.type)))
+        return without(text, are_among(text, self.missing))
 
     def _conventions(self, name: str, is_settled: bool) -> Conventions:
         earlier, stated = self.spellings.get(name, Spelling()), self.stated
@@ -222,31 +230,34 @@ class ValueReader:
             return parse(values, stated)
         return Parsed("times" if values.dtype.kind == "M" else "words", values)
 
-    def _words(
-        self, cells: pd.Series, text: pa.Array, parsed: Parsed, is_na_a_word: bool | None
-    ) -> Parsed:
-        codes, words = distinct(text)
-        expected = self.expected.get(str(cells.name), Expectation(None))
+    def _read_words(
+        self, result: Attempt, cells: pd.Series, text: pa.Array, parsed: Parsed
+    ) -> None:
+        name, found = str(cells.name), text.unique().drop_null()
+        expected = self.expected.get(name, Expectation(None))
         gaps = set(GAP_WORDS) - {*self.stated.not_missing, *expected.labels}
-        is_gap = marks(pc.is_in(words, pa.array(list(gaps), words.type)))
-        others = words.filter(~is_gap)
-        is_na_a_word = is_na_a_word and not expected.has_gaps
-        if len(others) and (is_na_a_word or matches(others[:1000], "[A-Z]{2}").all()):
-            is_gap &= ~marks(pc.equal(words, "NA"))  # Namibia, or North America
-        if not pc.all(pc.string_is_ascii(words)).as_py():
-            # macOS stores an accent as a separate character.
-            words = pa.array(
-                [unicodedata.normalize("NFC", w) for w in words.to_pylist()], words.type
-            )
-        taken = words.filter(is_gap).to_pylist()
-        if is_gap.all():
-            return Parsed("numbers", like(cells, np.full(len(cells), np.nan)))
-        values = without(words, pa.array(is_gap)).take(pa.array(codes, mask=codes < 0))
-        return replace(parsed, values=like(cells, as_pandas(values).array), gaps=taken)
-
-    def _notice_words(self, name: str, parsed: Parsed, *, is_unread: bool) -> None:
-        if name in self._noticed or is_unread or self.is_typed:
+        is_gap = are_among(found, gaps)
+        words = found.filter(~is_gap)[: _MOST_CATEGORIES_COMPARED + 1].to_pylist()
+        taken = found.filter(is_gap).to_pylist()
+        if not words:
+            result.columns[name] = Parsed("numbers", like(cells, np.full(len(cells), np.nan)))
             return
+        if "NA" in taken:
+            are_countries = all(re.fullmatch("[A-Z]{2}", word) for word in words)  # Namibia
+            if are_countries or (result.is_na_a_word and not expected.has_gaps):
+                taken.remove("NA")
+        text = without(text, are_among(text, taken)) if taken else text
+        if bytes_of(found)[0].max() > 127:
+            # macOS stores an accent as a separate character.
+            codes, found = distinct(text)
+            composed = [unicodedata.normalize("NFC", word) for word in found.to_pylist()]
+            text = pa.array(composed, text.type).take(pa.array(codes, mask=codes < 0))
+        result.columns[name] = replace(
+            parsed, values=like(cells, as_pandas(text).array), gaps=taken
+        )
+        result.words[name] = words
+
+    def _notice_words(self, name: str, parsed: Parsed, labels: list[str]) -> None:
         if parsed.gaps:
             self._noticed.add(name)
             words = sorted(parsed.gaps)
@@ -256,10 +267,11 @@ class ValueReader:
                 " keeps it.",
                 column=name,
             )
-        counts = parsed.values.value_counts()
+        if len(labels) > _MOST_CATEGORIES_COMPARED or len(set(map(_bare, labels))) == len(labels):
+            return
         first: dict[str, str] = {}
-        for word in counts.index.tolist() if len(counts) <= _MOST_CATEGORIES_COMPARED else ():
-            bare = unicodedata.normalize("NFKC", str(word)).casefold().rstrip(".")
+        for word in parsed.values.value_counts().index.tolist():
+            bare = _bare(word)
             # Short codes differ in case on purpose: genotypes, elements, units.
             if len(bare) > 2 and first.setdefault(bare, word) != word:
                 self._noticed.add(name)
@@ -271,6 +283,10 @@ class ValueReader:
                     column=name,
                 )
                 break
+
+
+def _bare(word: str) -> str:
+    return unicodedata.normalize("NFKC", word).casefold().rstrip(".")
 
 
 def decimal_of(spellings: Collection[Spelling]) -> str | None:

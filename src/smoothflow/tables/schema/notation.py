@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -50,8 +50,9 @@ class Spelling:
 
     def facts(self) -> dict[str, Any]:
         """The fields that differ from a plain column's, as a model file holds them."""
-        plain = asdict(Spelling())
-        return {name: value for name, value in asdict(self).items() if value != plain[name]}
+        return {
+            name: value for name, value in vars(self).items() if value != getattr(Spelling, name)
+        }
 
     def write(self, values: pd.Series) -> pd.Series:
         """Numbers, times or durations as text in this form. Gaps stay gaps."""

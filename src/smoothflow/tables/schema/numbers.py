@@ -13,7 +13,7 @@ from smoothflow.messages import Option, shortened
 from smoothflow.tables.errors import SpellingError, UnreadableTextError
 from smoothflow.tables.parts import Array
 from smoothflow.tables.schema.notation import Conventions, Spelling, unit_of
-from smoothflow.tables.schema.texts import distinct, groups, holds, marks, matches
+from smoothflow.tables.schema.texts import bytes_of, distinct, groups, holds, matches, other_bytes
 
 _SPACERS = " '’\u00a0\u202f\u2009_"
 _AMOUNT = (
@@ -136,30 +136,27 @@ def why_not_numbers(sample: pa.Array) -> str | None:
 
 def plain_numbers(text: pa.Array, conventions: Conventions) -> tuple[pa.Array, Spelling] | None:
     """The numbers if all have only digits, a sign and a sure decimal mark: the fast way."""
-    head = text[:_HEAD] if text.null_count == 0 else text.drop_null()[:_HEAD]
-    decimal = conventions.decimal or ("," if holds(head, ",").any() else ".")
-    if not matches(head, rf"[+-]?[0-9]*[{decimal}]?[0-9]+(?:[eE][+-]?[0-9]+)?").all():
+    if other_bytes(text[:_HEAD], b"0123456789+-.,eE") or not len(bytes_of(text)[0]):
         return None
+    others = other_bytes(text, b"0123456789-")
+    decimal = conventions.decimal or ("," if b"," in others else ".")
     try:
-        if matches(head, "-?[0-9]+").all():
-            if marks(pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))).sum() == len(text.drop_null()):
-                return pc.cast(text, pa.int64()), Spelling()
-            if matches(text, "[+-]?[0-9]{16,}").any():
-                return None
+        if not others:
+            return pc.cast(text, pa.int64()), Spelling()
+        if others.translate(None, b"+eE" + decimal.encode()) or decimal.encode() not in others:
+            return None
         is_assumed = decimal == "." and not conventions.wary and conventions.usual.thousands != "."
         is_sure = conventions.decimal is not None or is_assumed
-        if conventions.thousands == decimal or not (is_sure or _shows_decimal(head, decimal)):
+        if conventions.thousands == decimal or not (is_sure or _shows_decimal(text, decimal)):
             return None
-        if decimal == ",":
-            if holds(text, ".").any():
-                return None
-            text = pc.replace_substring(text, ",", ".")
+        text = pc.replace_substring(text, ",", ".") if decimal == "," else text
         return pc.cast(text, pa.float64()), Spelling(decimal=decimal)
     except pa.ArrowInvalid:
         return None
 
 
 def _shows_decimal(text: pa.Array, decimal: str) -> bool:
+    text = text.drop_null()[:_HEAD]
     could_group = matches(text, rf"[+-]?[1-9][0-9]{{0,2}}[{decimal}][0-9]{{3}}")
     return bool(np.any(holds(text, decimal) & ~could_group))
 

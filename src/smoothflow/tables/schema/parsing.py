@@ -15,7 +15,16 @@ from smoothflow.tables.parts import Array
 from smoothflow.tables.schema import numbers, times, zones
 from smoothflow.tables.schema.labels import distinct_labels
 from smoothflow.tables.schema.notation import Conventions, Spelling
-from smoothflow.tables.schema.texts import distinct, marks, matches
+from smoothflow.tables.schema.texts import (
+    are_among,
+    bytes_of,
+    distinct,
+    marks,
+    matches,
+    other_bytes,
+    trimmed,
+    without,
+)
 
 Nature = Literal["numbers", "times", "durations", "words"]
 
@@ -80,6 +89,14 @@ def parse_text(
 ) -> Parsed:
     """As `parse`, for cells whose `trimmed` text is at hand."""
     reason = ""
+    if nature in (None, "numbers"):
+        # A short way for the commonest columns, which gives what the long one would.
+        filled, gaps = _without_gap_words(text, conventions, b"0123456789+-.,eE")
+        plain = numbers.plain_numbers(filled, conventions)
+        if plain and (nature or plain[1].decimal or not _has_leading_zeros(filled)):
+            values = like(cells, plain[0].to_numpy(zero_copy_only=False, writable=True))
+            if plain[1].decimal or not filled.null_count or not np.nanmax(np.abs(values)) >= 2**53:
+                return Parsed("numbers", values, plain[1], gaps=gaps)
     if nature is None:
         nature, reason = _nature_of(text, conventions.not_missing)
     elif nature == "times" and not marks(pc.invert(pc.ascii_is_decimal(text))).any():
@@ -142,32 +159,24 @@ def _text_of(cells: pd.Series, conventions: Conventions) -> tuple[pa.Array, Conv
     return text.take(pa.array(codes, mask=codes < 0)), conventions
 
 
-def trimmed(cells: pd.Series) -> pa.Array:
-    """A column of text without the spaces round its cells, and with null for the empty ones."""
-    text = pa.array(cells, from_pandas=True)
-    text = text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
-    text = pc.utf8_trim_whitespace(text.cast(pa.large_string()))
-    return without(text, pc.equal(pc.binary_length(text), 0))
-
-
-def without(text: pa.Array, unwanted: pa.Array) -> pa.Array:
-    """The texts with null in place of the marked ones."""
-    return pc.if_else(unwanted, None, text) if pc.any(unwanted).as_py() else text
-
-
 def are_values(text: pa.Array) -> Array:
     """Marks the texts that are a number, an amount or a time, each judged by itself."""
-    return numbers.are_amounts(text) | times.look_like_times(text)
+    found = matches(text, r"-?[0-9]+(?:\.[0-9]+)?")
+    if len(rest := np.flatnonzero(~found & matches(text, "(?s).*[0-9].*|.?(?i:inf.*)"))):
+        found[rest] = numbers.are_amounts(text.take(rest)) | times.look_like_times(text.take(rest))
+    return found
 
 
 def are_gaps(text: pa.Array, not_missing: Collection[str] = ()) -> Array:
     """Marks the texts that are gaps if they stand among numbers or times."""
-    kept = marks(pc.is_in(text, pa.array(list(not_missing), text.type)))
-    return matches(text, _GAPS_AMONG_NUMBERS) & ~kept
+    return matches(text, _GAPS_AMONG_NUMBERS) & ~are_among(text, not_missing)
 
 
 def _nature_of(text: pa.Array, not_missing: Collection[str]) -> tuple[Nature, str]:
     """What most cells are, judging by a fixed random part of those that are no gaps."""
+    data = bytes_of(text)[0]
+    if not np.any(data - ord("0") < 10):
+        return "words", ""
     present = text.drop_null()
     for size in (_CELLS_JUDGED, len(present)):
         rows = np.random.default_rng(0).integers(max(len(present), 1), size=size)
@@ -176,8 +185,13 @@ def _nature_of(text: pa.Array, not_missing: Collection[str]) -> tuple[Nature, st
         if len(sample) >= min(len(present), _CELLS_JUDGED // 10):
             break
     sample = sample[:: len(sample) // _CELLS_JUDGED + 1] if len(sample) > _CELLS_JUDGED else sample
-    if not matches(sample, "(?s).*[0-9].*").any():
+    has_digits = matches(sample, "(?s).*[0-9].*")
+    if 2 * has_digits.sum() < len(sample) and len(sample.filter(has_digits).unique()) < 20:
         return "words", ""
+    if not has_digits.any():
+        return "words", ""
+    if matches(sample, times.ISO).all():
+        return "times", ""
     if matches(sample, r"-?[0-9]*[.,]?[0-9]+").all():
         is_coded = not matches(sample, ".*[.,-].*").any() and _has_leading_zeros(present)
         return ("words", "it has leading zeros") if is_coded else ("numbers", "")
@@ -192,30 +206,39 @@ def _nature_of(text: pa.Array, not_missing: Collection[str]) -> tuple[Nature, st
     return "numbers", ""
 
 
+def _without_gap_words(
+    text: pa.Array, conventions: Conventions, usual: bytes
+) -> tuple[pa.Array, list[str]]:
+    """Texts that mostly hold the `usual` bytes without the usual words for a gap, and those."""
+    if other_bytes(text[:50], usual + "".join(GAP_WORDS).encode()) or not other_bytes(text, usual):
+        return text, []
+    is_gap = are_among(text, set(GAP_WORDS) - set(conventions.not_missing))
+    return without(text, is_gap), text.filter(is_gap).unique().to_pylist()
+
+
 def _has_leading_zeros(text: pa.Array) -> bool:
     """Whether digits are padded, as postcodes are, and not merely by a slip."""
-    lengths = pc.binary_length(text)
-    padded = text.filter(pc.and_(pc.starts_with(text, "0"), pc.greater(lengths, 1)))
+    data, offsets = bytes_of(text)
+    lengths = np.diff(offsets)
+    starts_with_zero = (lengths > 1) & (data.take(offsets[:-1], mode="clip") == ord("0"))
+    if not starts_with_zero.any():
+        return False
+    padded = text.filter(starts_with_zero)
     padded = padded.filter(pc.ascii_is_decimal(padded))
     if not len(padded):
         return False
-    is_even = pc.mean(pc.equal(lengths, pc.binary_length(padded)[0])).as_py() > 0.9
+    is_even = np.mean(lengths[lengths > 0] == len(padded[0].as_py())) > 0.9
     return is_even or len(padded) >= 0.01 * len(text) or len(padded.unique()) >= 3
 
 
 def _read(
     cells: pd.Series, text: pa.Array, nature: Nature, conventions: Conventions, zone: str | None
 ) -> Parsed:
-    usual = pa.array([word for word in GAP_WORDS if word not in conventions.not_missing], text.type)
-    is_gap = pc.is_in(text, usual)
-    gaps, text = text.filter(is_gap).unique().to_pylist(), without(text, is_gap)
-    plain: tuple[Any, Spelling] | None = None
-    if nature == "numbers":
-        plain = numbers.plain_numbers(text, conventions)
-    elif nature == "times":
-        plain = times.plain_times(text)
-    if plain is not None:
-        return Parsed(nature, like(cells, _in_pandas(plain[0])), plain[1], gaps=gaps)
+    gaps: list[str] = []
+    if nature == "times":
+        text, gaps = _without_gap_words(text, conventions, b"0123456789-T :.")
+        if (plain := times.plain_times(text)) is not None:
+            return Parsed(nature, like(cells, plain[0]), plain[1], gaps=gaps)
 
     # The slow ways see each distinct text once.
     codes, found = distinct(text)
@@ -239,14 +262,10 @@ def _read(
         return Parsed(
             nature, like(cells, values.array.take(codes, allow_fill=True)), spelling, gaps=gaps
         )
-    values = like(cells, _in_pandas(values.take(pa.array(codes, mask=codes < 0))))
+    values = like(cells, as_pandas(values.take(pa.array(codes, mask=codes < 0))).array)
     if values.dtype.kind not in "if":
         return Parsed("words", values, reason="its integers are too long to be amounts", gaps=gaps)
     return Parsed(nature, values, spelling, gaps=gaps)
-
-
-def _in_pandas(values: pa.Array | pd.Series) -> Any:
-    return values.array if isinstance(values, pd.Series) else as_pandas(values).array
 
 
 def as_pandas(values: pa.Array) -> pd.Series:

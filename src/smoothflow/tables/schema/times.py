@@ -14,7 +14,7 @@ from smoothflow.tables.errors import SpellingError, UnreadableTextError
 from smoothflow.tables.parts import Array
 from smoothflow.tables.schema import zones
 from smoothflow.tables.schema.notation import MONTHS, Conventions, Spelling
-from smoothflow.tables.schema.texts import distinct, groups, matches
+from smoothflow.tables.schema.texts import bytes_of, distinct, groups, matches
 
 _NAME = rf"(?P<name>{'|'.join(MONTHS)}|sept|{'|'.join(month[:3] for month in MONTHS)})\.?"
 _DAY = r"(?P<day>\d\d?)(?P<ordinal>st|nd|rd|th)?"
@@ -51,6 +51,7 @@ _NUMERIC = ("year", "month", "day", "one", "two", "hour", "minute", "second")
 _USUAL_FIRST_YEAR = 1969
 _YEARS_AHEAD = 19
 _FEW = 8
+ISO = r"\d{4}-[01]\d-[0-3]\d(?:[T ]\d\d:\d\d[\d:.]*)?"
 HOLDS_DATES = "holds dates"
 
 
@@ -142,20 +143,21 @@ def are_clock_times(sample: pa.Array) -> bool:
     return bool(2 * is_clock.sum() > len(sample) and len(sample.unique()) > _FEW)
 
 
-def plain_times(text: pa.Array) -> tuple[pd.Series, Spelling] | None:
+def plain_times(text: pa.Array) -> tuple[Array, Spelling] | None:
     """The times if all are in ISO's form, with no offset: the fast way."""
     head = text.drop_null()[:200]
-    if not len(head) or not matches(head, r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d[\d:.]*)?").all():
+    if not len(head) or not matches(head, ISO).all():
         return None
     try:
-        times = pc.cast(text, pa.timestamp("us")).to_numpy(zero_copy_only=False)
+        times = pc.cast(text, pa.timestamp("us")).to_numpy(zero_copy_only=False, writable=True)
     except pa.ArrowInvalid:
         return None
     if np.any(times < zones.EARLIEST):
         return None
-    longest = text.take([pc.index(size := pc.utf8_length(text), pc.max(size)).as_py()])
-    layout = _layout(longest, Fields.of(longest, _FORMS), _FORMS, "dmy")
-    return pd.Series(times), Spelling(layout=layout)
+    longest = text[int(np.diff(bytes_of(text)[1]).argmax())].as_py()
+    clock = {10: "", 13: "%H", 16: "%H:%M", 19: "%H:%M:%S"}.get(len(longest))
+    clock = f"%H:%M:%S.%{len(longest) - 20}f" if clock is None else clock
+    return times, Spelling(layout="%Y-%m-%d" + longest[10:11] + clock)
 
 
 def read_clock_times(text: pa.Array) -> tuple[pd.Series, Spelling]:
