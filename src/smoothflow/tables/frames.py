@@ -1,7 +1,7 @@
 """Users' arrays and data frames as tables with text names, and back."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import filterfalse
 from typing import Any
@@ -30,14 +30,39 @@ def as_frame(data: Any) -> pd.DataFrame | None:
     is_structured = isinstance(data, np.ndarray) and data.dtype.names
     # SciPy's sparse dictionary of keys is a dict too.
     is_mapping = isinstance(data, dict) and not issparse(data)
+    if is_structured and np.ma.isMaskedArray(data):
+        data, is_mapping = {name: data[name] for name in data.dtype.names or ()}, True
+    if is_mapping:
+        data = {name: without_mask(cells) for name, cells in data.items()}
     return pd.DataFrame(data) if is_mapping or is_structured else None
+
+
+def without_mask(data: Any) -> Any:
+    """A masked array, or a list of masked rows, with gaps for its masked cells; else the data."""
+    if isinstance(data, list | tuple) and any(map(np.ma.isMaskedArray, data)):
+        data = np.ma.stack([np.ma.asarray(row) for row in data])
+    if not np.ma.isMaskedArray(data):
+        return data
+    if not np.ma.is_masked(data):
+        return np.ma.getdata(data)
+    if data.dtype.kind in "mM":
+        return data.filled(data.dtype.type("NaT"))
+    is_exact = data.dtype.kind in "iu" and np.ma.max(np.ma.abs(data)) <= 2**53
+    wider = data.dtype if data.dtype.kind in "fc" else np.float64 if is_exact else object
+    return np.ma.filled(data.astype(wider), np.nan)
 
 
 def as_table(data: Any) -> pd.DataFrame:
     """The data with text names; an array's columns are x0, x1 and so on."""
     frame = as_frame(data)
     if frame is None:
-        array = check_array(data, dtype=None, ensure_all_finite=False, ensure_min_samples=0)
+        if isinstance(data, Iterator):
+            raise TypeError(
+                Message("Pass a table, not an iterator: make it a list, or see ", Option("stream"))
+            )
+        array = check_array(
+            without_mask(data), dtype=None, ensure_all_finite=False, ensure_min_samples=0
+        )
         names = [f"x{place}" for place in range(array.shape[1])]
         frame = pd.DataFrame(array, columns=names).infer_objects()
     table = frame.set_axis([str(name) for name in frame.columns], axis=1)

@@ -14,13 +14,16 @@ _MOST_CELLS_PREVIEWED = 2_000_000
 # An unknown word that has this many rows, and this share of all, would leave the model wrong.
 _COMMON_ROWS, _COMMON_SHARE = 20, 0.005
 _MOST_WORDS_COUNTED = 1000
+_ANEW = "must give its data frames anew for each epoch, as a list or a class with __iter__ does"
 
 
 class FurtherRows:
     """A stream of data frames, which may hold words that the table lacks."""
 
     def __init__(self, stream: Iterable[pd.DataFrame]) -> None:
-        self._stream, self._taken = stream, 0
+        if isinstance(stream, Iterator | pd.DataFrame):
+            raise TypeError(Message(Option("stream"), f" {_ANEW}, not a {type(stream).__name__}"))
+        self._stream, self._taken, self._has_frames = stream, 0, False
         self._first_pass: Iterator[pd.DataFrame] | None = iter(stream)
 
     def take_start_if_novel(self, table: pd.DataFrame) -> pd.DataFrame | None:
@@ -33,6 +36,7 @@ class FurtherRows:
         while cells < _MOST_CELLS_PREVIEWED and (frame := next(self._first_pass, None)) is not None:
             frames.append(frame)
             cells += max(frame.size, 1)
+        self._has_frames = bool(frames)
         start = pd.concat([table[:0], *frames], ignore_index=True)
         for name in table.columns[[dtype.kind in "Ob" for dtype in table.dtypes]]:
             counts, known = start[name].value_counts(), table[name].value_counts()
@@ -47,7 +51,12 @@ class FurtherRows:
         """One pass through the stream. The first refuses a common word that `schema` lacks."""
         first_pass, self._first_pass = self._first_pass, None
         if first_pass is None:
-            yield from itertools.islice(self._stream, self._taken, None)
+            count = 0
+            for count, frame in enumerate(self._stream, 1):
+                if count > self._taken:
+                    yield frame
+            if self._has_frames and not count:
+                raise ValueError(Message(Option("stream"), f" {_ANEW}, but it is spent"))
             return
         columns = [column for column in schema.columns if isinstance(column, Categorical)]
         unknown: dict[str, Counter[str]] = {column.name: Counter() for column in columns}

@@ -14,7 +14,7 @@ from smoothflow.families import Family
 from smoothflow.storage import stored
 from smoothflow.tables.density import FlowDensity
 from smoothflow.tables.estimator import RandomState, TableEstimator
-from smoothflow.tables.frames import Names, as_table
+from smoothflow.tables.frames import Names, as_table, without_mask
 from smoothflow.tables.parts import Array
 from smoothflow.tables.questions.predictions import Prediction, checked_levels, predict
 from smoothflow.tables.schema.categorical import Categorical
@@ -167,7 +167,11 @@ def _as_target(y: Any) -> pd.Series:
         raise ValueError("FlowRegressor requires y to be passed, but the target y is None")
     if isinstance(y, pd.DataFrame) and y.shape[1] == 1:
         y = y.iloc[:, 0]
-    return y if isinstance(y, pd.Series) else pd.Series(column_or_1d(y, warn=True)).infer_objects()
+    return (
+        y
+        if isinstance(y, pd.Series)
+        else pd.Series(column_or_1d(without_mask(y), warn=True)).infer_objects()
+    )
 
 
 def _joined(table: pd.DataFrame, name: str, y: Any) -> pd.DataFrame:

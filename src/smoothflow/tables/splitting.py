@@ -10,6 +10,7 @@ import torch
 
 from smoothflow.atomic import PathLike
 from smoothflow.messages import Message, Option
+from smoothflow.tables.frames import without_mask
 from smoothflow.tables.parts import Array
 from smoothflow.validation import require_count, require_positive
 
@@ -61,7 +62,7 @@ class Budget:
 
 
 def checked_weights(weights: Any, rows: int) -> Array:
-    weights = np.ones(rows) if weights is None else np.asarray(weights, dtype=np.float64)
+    weights = np.ones(rows) if weights is None else np.asarray(without_mask(weights), np.float64)
     if weights.shape != (rows,):
         raise ValueError(f"sample_weight needs one number for each of {rows} rows: {weights.shape}")
     if not np.all(np.isfinite(weights) & (weights >= 0)):
