@@ -53,6 +53,7 @@ def test_amounts_are_read_and_written_back(cells):
 def test_gaps_among_numbers():
     found = parsed(["..", "..", "..", ":", "None", "3", "12,34,567"])
     assert found.values.dropna().tolist() == [3, 1234567]
+    assert parsed(["３１．５", "2"]).values.tolist() == [31.5, 2]
     assert parsed(["$ -", "$5"]).values.tolist() == [0, 5]
 
 
@@ -136,6 +137,11 @@ def test_clock_times(layout):
     assert found.spelling.write(found.values).tolist() == cells
     drawn = fitted({"at": cells}).sample(500, random_state=0)["at"].dt.total_seconds()
     assert drawn.between(0, 86399).all() and (drawn % 60 == 0).all()
+
+
+@pytest.mark.parametrize("number", [20230623, 45100, 1687478400, 1687478400000, "45100.0"])
+def test_numbers_that_must_be_times(number):
+    assert parse(pd.Series([number]), nature="times").values[0] == pd.Timestamp("2023-06-23")
 
 
 def test_two_digit_years():

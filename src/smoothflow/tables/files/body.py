@@ -164,7 +164,7 @@ def _is_note(text: str, above: pa.Array, *, is_apart: bool, is_alone: bool) -> b
     cells = [cell.strip() for cell in above.to_pylist() if cell and cell.strip()]
     is_value = are_values(pa.array([text, *cells]))
     if is_value[0] or text in cells or not any(map(str.isalpha, text)):
-        return False
+        return len(text) > 2 and set(text) <= set("`=_*") and is_alone  # A rule, or a fence.
     if is_prose(text):
         return is_apart or 5 * sum(map(is_prose, cells)) <= len(cells) + 5
     is_among_values = is_value[1:].mean() > 0.9 if cells else False

@@ -42,7 +42,7 @@ class DelimitedText:
             if not self._line():
                 break
         lines = self._head()
-        if any("\0" in line for line in lines):
+        if 20 * sum(line.count("\0") for line in lines) > sum(map(len, lines)):
             option = Option("encoding", "utf-16")
             raise ValueError(Message("this is not UTF-8 text; if it is a text file, try ", option))
         stated = re.fullmatch(r'"?sep=(.)"?[,;]*\s*', lines[0], re.IGNORECASE) if lines else None

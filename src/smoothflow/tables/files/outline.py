@@ -172,7 +172,7 @@ def _refuse_second_header(evidence: _Evidence, row: int, first_row: int) -> None
     """Refuse a row of units or further names, which would pass for an observation."""
     cells = [cell for cell in evidence.row(row) if cell]
     is_dashes = len(cells) > 1 and all(re.fullmatch("[-–—:]+", cell) for cell in cells)
-    is_words = evidence.words(row) == len(evidence.numeric) > 1
+    is_words = evidence.words(row) > 0 and not evidence.values(row) and len(evidence.numeric) > 1
     if is_dashes or is_words:
         raise ValueError(
             Message(

@@ -248,9 +248,8 @@ class ValueReader:
                 taken.remove("NA")
         text = without(text, are_among(text, taken)) if taken else text
         if bytes_of(found)[0].max() > 127:
-            # macOS stores an accent as a separate character.
             codes, found = distinct(text)
-            composed = [unicodedata.normalize("NFC", word) for word in found.to_pylist()]
+            composed = [_composed(word, expected.labels) for word in found.to_pylist()]
             text = pa.array(composed, text.type).take(pa.array(codes, mask=codes < 0))
         result.columns[name] = replace(
             parsed, values=like(cells, as_pandas(text).array), gaps=taken
@@ -283,6 +282,12 @@ class ValueReader:
                     column=name,
                 )
                 break
+
+
+def _composed(word: str, known: Collection[str]) -> str:
+    """macOS stores an accent as a separate character, and web pages have spaces of their own."""
+    word = unicodedata.normalize("NFC", word)
+    return word.replace("\u00a0", " ") if "\u00a0" in word and word not in known else word
 
 
 def _bare(word: str) -> str:

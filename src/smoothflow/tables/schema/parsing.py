@@ -31,7 +31,12 @@ Nature = Literal["numbers", "times", "durations", "words"]
 GAP_WORDS = ("NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "NaT", "?", "\\N")
 # Among words these may be categories: "None" of three grades, "-" beside "+", "Na" for sodium.
 _GAPS_AMONG_NUMBERS = r"(?i:n/?a|n\.a\.?|nan|nat|null|none|missing|#n/a|<na>|\\n|[-–—.?:*…/_]+)"
+# The digits and signs of East Asian keyboards.
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("_"))}
 _CELLS_JUDGED = 1000
+# Where numbers must be times: their range, 1970 and their unit in a spreadsheet's days, and in
+# Unix's seconds and milliseconds. None of these ranges holds 2023, 202306 or 20230623.
+_COUNTED_TIMES = ((1e4, 1e5, 25569, 86400), (1e8, 1e10, 0, 1), (1e12, 1e13, 0, 1e-3))
 _NOTHING_KNOWN = Conventions()
 
 
@@ -97,9 +102,12 @@ def parse_text(
             values = like(cells, plain[0].to_numpy(zero_copy_only=False, writable=True))
             if plain[1].decimal or not filled.null_count or not np.nanmax(np.abs(values)) >= 2**53:
                 return Parsed("numbers", values, plain[1], gaps=gaps)
+    if nature != "words" and b"\xef\xbc" in bytes_of(text)[0].tobytes():
+        narrow = [each and each.translate(_FULL_WIDTH) for each in text.to_pylist()]
+        text = pa.array(narrow, text.type)
     if nature is None:
         nature, reason = _nature_of(text, conventions.not_missing)
-    elif nature == "times" and not marks(pc.invert(pc.ascii_is_decimal(text))).any():
+    elif nature == "times" and _are_bare_numbers(text):
         return _dates_in_digits(_read(cells, text, "numbers", conventions, None).values)
     elif nature == "durations" and not marks(pc.match_substring(text, ":")).any():
         nature = "numbers"
@@ -206,6 +214,12 @@ def _nature_of(text: pa.Array, not_missing: Collection[str]) -> tuple[Nature, st
     return "numbers", ""
 
 
+def _are_bare_numbers(text: pa.Array) -> bool:
+    head = text.drop_null()[:_CELLS_JUDGED]
+    head = head.filter(~are_gaps(head))
+    return bool(len(head) and matches(head, r"[0-9]+(?:[.,][0-9]+)?").all())
+
+
 def _without_gap_words(
     text: pa.Array, conventions: Conventions, usual: bytes
 ) -> tuple[pa.Array, list[str]]:
@@ -289,6 +303,11 @@ def dates_in_digits(values: Array) -> tuple[Array, str]:
 
 def _dates_in_digits(cells: pd.Series) -> Parsed:
     values = as_floats(cells)
+    typical = np.nanmedian(values) if cells.count() else 0.0
+    for least, most, origin, seconds in _COUNTED_TIMES:
+        if least <= typical < most:
+            instants = np.round((values - origin) * seconds, 3 if seconds <= 1 else 0)
+            return Parsed("times", like(cells, zones.write_times(instants, None).array))
     dates, layout = dates_in_digits(values)
     if (stray := np.isnat(dates) & ~np.isnan(values)).any():
         remedy = "Write it as 20240131 or 2024-01-31, or empty the cell"

@@ -122,7 +122,7 @@ def spelling_facts(cells: pd.Series, parsed: Parsed, zone: str | None) -> dict[s
     elif cells.dtype.kind in "mM":
         is_pytz = type(getattr(dtype, "tz", None)).__module__.startswith("pytz")
         facts["container"] = values.dt.unit + " pytz" * is_pytz
-    elif parsed.nature == "times" and cells.dtype.kind in "iuf":
+    elif parsed.nature == "times" and cells.dtype.kind in "iuf" and parsed.spelling.layout:
         facts["container"] = "digits"
     if parsed.nature == "times":
         return facts | {"dtype": "datetime", "zone": zone or zones.name_of_zone(values.dt.tz)}
