@@ -167,6 +167,14 @@ def test_rows_are_numbered_as_a_spreadsheet_shows_them(read):
     assert table.values.index.tolist() == [4, 6]
 
 
+def test_years_can_name_columns_and_r_leaves_its_row_names_unnamed(read):
+    assert list(read("land,2019,2020,2021\na,1.5,2,3\nb,4,5,6\n").values)[1] == "2019"
+    with pytest.raises(ValueError, match="header=False"):
+        read("1950,1975,2001\n1931,1960,1999\n1944,1971,2010\n")
+    found = lists(read("mass\tcount\nant\t1.5\t3\nbee\t2\t4\ncat\t7\t5\n"))
+    assert found == {"rownames": ["ant", "bee", "cat"], "mass": [1.5, 2, 7], "count": [3, 4, 5]}
+
+
 def test_header_can_be_declared_either_way(read):
     assert lists(read("1,2\n3,4\n", header=False)) == {"x0": [1, 3], "x1": [2, 4]}
     assert lists(read("2019,2020\n3,4\n", header=True)) == {"2019": [3], "2020": [4]}
@@ -295,6 +303,13 @@ def test_totals_are_known_by_their_sums(read, layout):
         "{rows}"
     )
     assert table["units"].sum() in read(content, keep_totals=True).values["units"].tolist()
+
+
+def test_a_last_row_of_means_is_skipped(read):
+    table = sales()
+    means = f"{table['units'].mean():.1f},{table['price'].mean():.2f}\n"
+    for label, extra in (("Moyenne,", 0), ("north,", 1)):
+        assert len(read(table.to_csv(index=False) + label + means).values) == len(table) + extra
 
 
 def test_ordinary_rows_are_never_taken_for_totals_or_notes(read):

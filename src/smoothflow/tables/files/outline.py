@@ -102,8 +102,7 @@ def find_outline(records: list[Record], *, header: bool | None, first_row: int) 
     # NumPy writes its header as a comment.
     names[0] = re.sub(r"^# +(?=\S)(?!of\b)", "", names[0]) if _is_numpy(evidence, row) else names[0]
     labels = evidence.values(row)
-    is_counted = labels == [str(place) for place in range(len(labels))] and len(labels) > 1
-    if header is None and len(labels) > evidence.words(row) and not is_counted:
+    if header is None and len(labels) > evidence.words(row) and not _are_counted(evidence, row):
         raise ValueError(
             Message(
                 f"row {first_row + row} holds values such as {labels[0]} where column names ",
@@ -120,6 +119,29 @@ def find_outline(records: list[Record], *, header: bool | None, first_row: int) 
     if header is None:
         _refuse_second_header(evidence, below, first_row)
     return Outline(names, row, row + 1)
+
+
+def has_row_names(names: list[str], body: list[Record]) -> bool:
+    """Whether each row starts with a name of its own that the header skips, as R writes them."""
+    rows = [record for record in body if any(record)]
+    is_one_longer = all(len(record) == len(names) + 1 for record in rows)
+    is_named = len({record[0] for record in rows}) == len(rows) > 2
+    return is_one_longer and is_named and any(record[-1].strip() for record in rows)
+
+
+def _are_counted(evidence: _Evidence, row: int) -> bool:
+    """Whether a row's numbers count its columns, from 0 or in years, as no other row's do."""
+    labels = evidence.values(row)
+    if labels == [str(place) for place in range(len(labels))]:
+        return len(labels) > 1
+
+    def are_years(cells: list[str]) -> bool:
+        return all(re.fullmatch(r"(?:1[6-9]|2[01])\d\d", cell) for cell in cells)
+
+    if len(labels) < 3 or not are_years(labels):
+        return False
+    below = [cell for other in evidence.rows[-3:] for cell in evidence.values(other)]
+    return sorted(set(labels)) in (labels, labels[::-1]) and not are_years(below)
 
 
 def _is_numpy(evidence: _Evidence, row: int) -> bool:

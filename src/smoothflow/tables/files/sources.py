@@ -23,7 +23,7 @@ from smoothflow.messages import Message, Option, counted, notify, shortened
 from smoothflow.tables.files.body import named_chunks
 from smoothflow.tables.files.delimited import DelimitedText
 from smoothflow.tables.files.escaping import unescaped
-from smoothflow.tables.files.outline import Outline, Record, find_outline
+from smoothflow.tables.files.outline import Outline, Record, find_outline, has_row_names
 from smoothflow.tables.files.workbooks import Worksheet
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
@@ -152,6 +152,9 @@ class Source:
             names = outline.names
             if any(name.startswith("'") for name in names):
                 names = unescaped(pd.Series(names, dtype="string[pyarrow]")).tolist()
+            if self.separator != "," and has_row_names(names, text.records[outline.start :]):
+                names = ["rownames", *names]
+                notify("The header lacks a first name, so that column is rownames.", file=self.name)
             # Rows may all end with a separator that the header lacks, or the other way round.
             widths = Counter(len(each) for each in text.records[outline.start :] if any(each))
             least = max((place + 1 for place, name in enumerate(names) if name), default=1)

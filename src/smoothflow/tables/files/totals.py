@@ -1,4 +1,4 @@
-"""Rows of totals, known by being the sum of other rows and not by their label."""
+"""Rows of totals, known by being the sum or the mean of other rows and not by their label."""
 
 import re
 
@@ -12,7 +12,7 @@ _LABEL = re.compile(r"(grand |sub-?)?(totals?|sum)\b:?", re.IGNORECASE)
 _LEAST_TERMS = 2
 _COLUMNS_COMPARED, _LABELS_COMPARED = 20, 4
 # Chance alone makes about one small count in a hundred the sum of a few others.
-_CONVINCING_TERMS = 8
+_CONVINCING_TERMS, _CONVINCING_DIGITS = 8, 4
 
 
 class Sums:
@@ -20,7 +20,7 @@ class Sums:
 
     def __init__(self, width: int) -> None:
         self.total, self.largest = np.zeros(width), np.zeros(width)
-        self.terms = np.zeros(width, dtype=int)
+        self.terms, self.known = np.zeros(width, dtype=int), np.zeros(width, dtype=int)
 
     def plus(self, rows: Array) -> "Sums":
         result, is_known = Sums(len(self.total)), np.isfinite(rows)
@@ -30,7 +30,16 @@ class Sums:
         ends = known.max(axis=0, initial=0.0), -known.min(axis=0, initial=0.0)
         result.largest = np.maximum.reduce([self.largest, *ends])
         result.terms = self.terms + np.sum(known != 0, axis=0)
+        result.known = self.known + is_known.sum(axis=0)
         return result
+
+    def have_means(self, row: Array) -> bool:
+        """Whether a row holds these columns' means, to more digits than chance would match."""
+        filled = np.isfinite(row) & (row != 0) & (self.known > _CONVINCING_TERMS)
+        units = np.array([_last_digit(x) for x in row[filled].tolist()])
+        miss = np.abs(row[filled] - self.total[filled] / self.known[filled])
+        digits = np.log10(np.abs(row[filled]) / units).sum()
+        return bool(np.all(miss <= 0.501 * units) and digits >= _CONVINCING_DIGITS)
 
     def are_matched_by(self, row: Array, *, is_set_apart: bool) -> bool:
         """Whether a row holds these sums. One `is_set_apart` by a label of its own, or by none."""
@@ -149,6 +158,9 @@ class TotalFinder:
             is_possible = is_labelled_apart or kept == len(tail) - 1
             if is_possible and others.are_matched_by(tail[kept], is_set_apart=is_labelled_apart):
                 return values.index[kept - len(tail) :].tolist()
+        others = self._sums.plus(first[None]).plus(tail[:-1])
+        if is_labelled_apart and others.have_means(tail[-1]):
+            return values.index[-1:].tolist()
         if self._sums.plus(tail).are_matched_by(first, is_set_apart=is_apart):
             if is_first:
                 return [number]

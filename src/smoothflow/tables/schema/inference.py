@@ -48,10 +48,10 @@ def infer_column(
     try:
         parsed = _parsed(cells, kinds)
     except CellError as error:
-        problem, leave_out = error.args[0], Option("types", {str(cells.name): "ignore"})
-        parts = *problem.parts, " To leave the column out, pass ", leave_out, "."
-        place = {"file": problem.file, "row": problem.row, "column": problem.column}
-        raise type(error)(Message(*parts, **place)) from None
+        is_key = _IDENTIFIER_NAME.search(str(cells.name)) and cells.nunique() >= 0.9 * len(cells)
+        if is_key and not kinds and not wanted:
+            return "it looks like an identifier"
+        raise _with_other_kinds(error, str(cells.name)) from None
     if parsed.nature == "words":
         return _with_reason(_categorical(cells, declared), parsed.reason)
     facts = spelling_facts(cells, parsed, declared.zone)
@@ -89,6 +89,20 @@ def infer_column(
         remedy = "Widen the declared range, or correct the cell"
         raise cell_error(cells, int(np.argmax(outside)), "has a declared range", remedy)
     return column
+
+
+def _with_other_kinds(error: CellError, name: str) -> CellError:
+    problem = error.args[0]
+    codes, leave_out = (Option("types", {name: kind}) for kind in ("categorical", "ignore"))
+    parts = (
+        *problem.parts,
+        " If it holds codes, pass ",
+        codes,
+        "; to leave it out, ",
+        leave_out,
+        ".",
+    )
+    return type(error)(Message(*parts, file=problem.file, row=problem.row, column=problem.column))
 
 
 def _parsed(cells: pd.Series, kinds: set[str]) -> Parsed:

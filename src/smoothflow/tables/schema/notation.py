@@ -25,6 +25,7 @@ class Spelling:
 
     Args:
         decimal, thousands: the marks within a number.
+        lakhs: whether digits above the thousands go in twos, as in 12,34,567.
         places: how many decimals every number has.
         positive, negative: a number's surroundings, with # for its digits, as in "($#)".
         layout: a time's form in the codes of strftime, as in "%d-%b-%Y". Beside those, %-d has no
@@ -36,6 +37,7 @@ class Spelling:
 
     decimal: str | None = None
     thousands: str | None = None
+    lakhs: bool = False
     places: int | None = None
     positive: str = "#"
     negative: str = "-#"
@@ -75,6 +77,9 @@ class Spelling:
             digits = f"{abs(number):{grouping}.{self.places}f}"
         else:
             digits = f"{abs(number):{grouping}}".removesuffix(".0")
+        if self.lakhs and "," in digits:
+            high, _, low = digits.rpartition(",")
+            digits = re.sub(r"\B(?=(?:\d\d)+$)", ",", high.replace(",", "")) + "," + low
         decimal = self.decimal or ("," if self.thousands == "." else ".")
         digits = digits.translate({ord(","): self.thousands, ord("."): decimal})
         return (self.negative if number < 0 else self.positive).replace("#", digits, 1)

@@ -72,6 +72,8 @@ def _digits(decimal: str) -> str:
 
 def _sign(form: str) -> int:
     """1 or -1 as a number's surroundings say, or 0 if they are no number's."""
+    if re.search(r"#[-–]\w", form):
+        return 0  # A hyphen, as in 5-year.
     signs = re.sub(r"[^#+()-]", "", re.sub("[−–]", "-", form))
     return {"#": 1, "+#": 1, "-#": -1, "#-": -1, "(#)": -1}.get(signs, 0)
 
@@ -124,7 +126,7 @@ def why_not_numbers(sample: pa.Array) -> str | None:
         if (not is_measured or is_lettered) and not is_censored:
             return ""
     if len(others) >= max(3, 0.05 * len(sample)):
-        if different <= 1.5 * _FEW and matches(numbers, "-?[0-9]+").all():
+        if different <= _FEW * (1.5 if matches(numbers, "-?[0-9]+").all() else 1):
             return "a few numbers stand beside common words"
         codes = others.filter(matches(others, _CODE) & matches(others, ".*[0-9].*"))
         if unit == "#" and 2 * len(codes) > len(others):
@@ -205,6 +207,7 @@ def read_amounts(text: pa.Array, conventions: Conventions) -> tuple[pa.Array, Sp
     spelling = Spelling(
         decimal=decimal if has_decimal.any() else None,
         thousands=thousands,
+        lakhs=bool(thousands and matches(amounts.digits, r".*,[0-9]{2},.*").any()),
         places=int(places[0]) if is_fixed else None,
         positive=positive,
         negative=commonest(signs < 0, "-" + positive),

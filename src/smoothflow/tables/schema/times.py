@@ -33,6 +33,7 @@ _DATES = (
     rf"{_NAME}[-/ ]+{_DAY}(?:, *|[-/ ])(?P<year>\d{{4}}|\d\d)",
     rf"(?P<year>\d{{4}})[-/ ]{_NAME}[-/ ]{_DAY}",
 )
+_SHORT_MONTH = rf"{_NAME}-(?P<year>\d\d)"
 _COMPACT = r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)"
 _FORMS = tuple(
     f"(?i:{form})"
@@ -41,6 +42,7 @@ _FORMS = tuple(
         r"(?P<year>[12]\d{3})[-/](?P<month>\d\d)",
         r"(?P<month>\d\d?)/(?P<year>[12]\d{3})",
         rf"{_NAME},?[-/ ](?P<year>\d{{4}})",
+        _SHORT_MONTH,
         rf"(?P<year>\d{{4}})[-/ ]{_NAME}",
         rf"{_COMPACT}(?:T(?P<hour>\d\d):?(?P<minute>\d\d):?(?P<second>\d\d)?{_ZONE})?",
         rf"{_WEEKDAY}{_NAME} +{_DAY} {_CLOCK}{_ZONE} (?P<year>\d{{4}})",
@@ -132,15 +134,26 @@ def are_dates(sample: pa.Array) -> bool:
     year, month, day = (fields.numbers[name] for name in ("year", "month", "day"))
     if np.all((day < 0) & (month == (year + 1) % 100)):
         return False  # Seasons, such as 2011-12.
+    is_short = matches(sample, f"(?i:{_SHORT_MONTH})")
+    if is_short.any() and not _are_years(year[is_short], month[is_short]):
+        return False
     orders = ("dmy", "mdy", "ymd")
     exist = max(np.sum(~np.isnat(_dates(fields, order, 2000))) for order in orders)
     return bool(exist > 0.9 * np.sum(fields.form >= 0) or exist == len(sample) - 1 > 1)
 
 
+def _are_years(numbers: Array, months: Array) -> bool:
+    """Whether the numbers in such texts as Oct-22 cannot well be days of the month."""
+    if np.any((numbers == 0) | (numbers > 31)):
+        return True
+    # Days would be spread over their month. Years lie close together, with many months in each.
+    return bool(np.ptp(numbers) < 20 and len({*zip(numbers, months, strict=True)}) >= 12)
+
+
 def are_clock_times(sample: pa.Array) -> bool:
-    """Whether most cells are times of day or durations. A few, such as 1:10, may be labels."""
+    """Whether nearly all cells are times of day or durations. A few, as 1:10, may be labels."""
     is_clock = matches(sample, f"(?i:{_CLOCK})") & ~matches(sample, r".*:[6-9]\d.*")
-    return bool(2 * is_clock.sum() > len(sample) and len(sample.unique()) > _FEW)
+    return bool(is_clock.mean() > 0.9 and len(sample.unique()) > _FEW)
 
 
 def plain_times(text: pa.Array) -> tuple[Array, Spelling] | None:
