@@ -49,6 +49,7 @@ if TYPE_CHECKING:
     from smoothflow.tables import FlowRegressor as FlowRegressor
     from smoothflow.tables.files.reading import read_table as read_table
     from smoothflow.tables.files.writing import write_table as write_table
+    from smoothflow.tables.pooling import pool as pool
     from smoothflow.training import fit as fit
     from smoothflow.training import fit_energy as fit_energy
     from smoothflow.training.blockwise import fit_blockwise as fit_blockwise
@@ -83,6 +84,7 @@ _HOMES = {
     "TableNotice": "messages",
     "read_table": "tables.files.reading",
     "write_table": "tables.files.writing",
+    "pool": "tables.pooling",
     "CheckError": "diagnostics.contract",
     "check": "diagnostics.contract",
     "layer_profile": "diagnostics.profile",
