@@ -3,4 +3,6 @@
 A release moves each into saved_models.py, which writes its file.
 """
 
-MAKERS = {}
+from table_support import fitted, houses
+
+MAKERS = {"houses": lambda: fitted(houses(0, 600))}

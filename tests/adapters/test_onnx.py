@@ -103,10 +103,6 @@ def test_a_whole_row_table_model(tmp_path, monkeypatch):
     [
         (lambda: fitted(weather()[["station", "temp"]]), "'station' is categorical"),
         (lambda: fitted(weather()[["gusts"]]), "'gusts' has gaps"),
-        (
-            lambda: fitted(weather()[["rain", "temp"]], model="coupling", given=["rain"]),
-            "'rain' has a spike",
-        ),
         (lambda: sf.image_flow((1, 2, 2)), "ImageFlow cannot be exported"),
     ],
 )

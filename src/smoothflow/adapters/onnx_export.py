@@ -88,7 +88,7 @@ def _plan_flow(flow: Flow, sampler: bool) -> _Plan:
 
 
 def _plan_table(estimator: Any, sampler: bool) -> _Plan:
-    from smoothflow.adapters.onnx_tables import ColumnGraph, RowGraph
+    from smoothflow.adapters.onnx_tables import TableGraph
     from smoothflow.tables import FlowDensity
     from smoothflow.tables.models.column_model import ColumnModel
     from smoothflow.tables.questions.scores import log_density
@@ -98,24 +98,26 @@ def _plan_table(estimator: Any, sampler: bool) -> _Plan:
         raise ValueError(f"a {type(estimator).__name__} cannot be exported: it is not a model")
     model: Any = estimator._model()
     by_column, given = isinstance(model, ColumnModel), model.schema.given
-    graph = (ColumnGraph if by_column else RowGraph)(model, sampler=sampler)
-    noise = np.random.default_rng(0).normal(size=(_PROBES, len(graph.axes)))
+    graph, schema = TableGraph(model, sampler=sampler), model.schema
+    noise = np.random.default_rng(0).normal(size=(_PROBES, len(schema.columns)))
     noise[-4:] *= 2.5 if sampler else 1
     noise = noise.clip(-6, 6)
-    typical = [axis.to_value(torch.tensor(z)) for axis, z in zip(graph.axes, noise.T, strict=True)]
-    values = torch.stack(typical, 1).numpy()
-    unknown = np.broadcast_to(np.arange(values.shape[1]) >= given, values.shape)
-    rows = torch.tensor(model.draw(np.where(unknown, np.nan, values), unknown, noise, gaps=False))
+    values = np.column_stack(
+        [c.axis.value_at(z) for c, z in zip(schema.columns, noise.T, strict=True)]
+    )
+    if by_column:
+        noise = torch.special.ndtr(torch.tensor(noise)).numpy()
+        rows = torch.tensor(model.quantiles(values, noise))
+    else:
+        unknown = np.broadcast_to(np.arange(values.shape[1]) >= given, values.shape)
+        rows = torch.tensor(model.draw(values, unknown, noise, gaps=False))
+    order = graph.in_table_order
     expected: Any
     if sampler:
-        normal = torch.tensor(noise[:, given:])
-        inputs, expected = (
-            {"noise": torch.special.ndtr(normal) if by_column else normal},
-            rows[:, given:],
-        )
+        inputs, expected = {"noise": torch.tensor(noise[:, order])}, rows[:, order]
     else:
         rows = _with_tails(rows)
-        inputs, expected = {"x": rows[:, given:]}, log_density(model, rows.numpy())
+        inputs, expected = {"x": rows[:, order]}, log_density(model, rows.numpy())
     inputs |= {"context": rows[:, :given]} if given else {}
     notes = {"x": estimator.columns_, "context": estimator.given_}
     notes["noise"] = "Uniform" if by_column else "Normal"  # type: ignore[assignment]

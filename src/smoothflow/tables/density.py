@@ -51,6 +51,8 @@ class FlowDensity(DensityMixin, TableEstimator):
         given: columns to condition on, without modelling them.
         types: kinds that override the inferred ones, such as `{"zip": "categorical"}`.
         rules: orders that every sample keeps, such as `["dewp<=temp"]`.
+        relations: find orders, implications, lookups and sums between columns, and keep them.
+        ignore_relations: those to leave out, each as `relations_` gives it or its `columns`.
         model: "columns", or a whole-row flow for continuous columns without gaps: "coupling",
             "autoregressive" or "radial".
         family: a `Family`, or its name.
@@ -62,6 +64,8 @@ class FlowDensity(DensityMixin, TableEstimator):
 
     Attributes:
         types_: a data frame that says how each column was modelled.
+        relations_: a data frame of the relations that samples keep, with the rows that each
+            applies to (`support`) and the `exceptions` among those.
         spellings_: how each column of numbers or times was written, as `sample` writes it to CSV.
         held_out_: the held-out log-likelihood, its standard error and its gain over a baseline.
         history_: the learning curves.
@@ -76,6 +80,8 @@ class FlowDensity(DensityMixin, TableEstimator):
         given: Sequence[str] | None = None,
         types: Mapping[str, str] | None = None,
         rules: Sequence[str] | None = None,
+        relations: bool = True,
+        ignore_relations: Sequence[str] | None = None,
         model: str = "columns",
         family: Family | str | None = None,
         max_seconds: float | None = None,
@@ -89,6 +95,8 @@ class FlowDensity(DensityMixin, TableEstimator):
         self.given = given
         self.types = types
         self.rules = rules
+        self.relations = relations
+        self.ignore_relations = ignore_relations
         self.model = model
         self.family = family
         self.max_seconds = max_seconds
@@ -144,6 +152,8 @@ class FlowDensity(DensityMixin, TableEstimator):
             rules=self.rules,
             reserved=[name for name in (sample_weight, groups) if isinstance(name, str)],
             smooth=self.model != "columns",
+            relations=self.relations,
+            ignore_relations=self.ignore_relations,
         )
         data = Data(
             table=table,
@@ -161,12 +171,12 @@ class FlowDensity(DensityMixin, TableEstimator):
             family=self.family,
             fraction=self.validation_fraction,
         )
-        self._adopt(fitted, random)
+        self._adopt(fitted, None if self.random_state is None else random)
         for notice in self.notices_:
             notify(notice)
         return self
 
-    def _adopt(self, fitted: Fitted, random: np.random.Generator) -> None:
+    def _adopt(self, fitted: Fitted, random: np.random.Generator | None) -> None:
         self._fitted, self._random, schema = fitted, random, fitted.model.schema
         self.n_features_in_ = len(fitted.names.names)
         self.__dict__.pop("feature_names_in_", None)
@@ -174,7 +184,7 @@ class FlowDensity(DensityMixin, TableEstimator):
             self.feature_names_in_ = np.array(fitted.names.names, dtype=object)
         self.columns_ = schema.in_table_order(schema.modelled)
         self.given_ = schema.in_table_order(range(schema.given))
-        self.types_ = schema.summary()
+        self.types_, self.relations_ = schema.summary(), schema.relation_summary()
         self.spellings_ = {
             c.name: c.spelling for c in schema.columns if isinstance(c, SpelledNumbers)
         }
@@ -197,7 +207,7 @@ class FlowDensity(DensityMixin, TableEstimator):
     @classmethod
     def from_arguments(cls, options: dict[str, Any], fitted: Fitted) -> Self:
         estimator = cls(**options)
-        estimator._adopt(fitted, make_random(None))
+        estimator._adopt(fitted, None)
         return estimator
 
     def _model(self) -> TableModel:
@@ -214,7 +224,8 @@ class FlowDensity(DensityMixin, TableEstimator):
 
     def _generator(self, random_state: RandomState) -> np.random.Generator:
         check_is_fitted(self)
-        return self._random if random_state is None else make_random(random_state)
+        # Without a seed no generator is kept, or forked workers would all draw the same rows.
+        return (self._random if random_state is None else None) or make_random(random_state)
 
     def score_samples(self, X: Any) -> Array:
         """Each row's log density, per unit of the table's own columns."""
@@ -279,9 +290,12 @@ class FlowDensity(DensityMixin, TableEstimator):
         given: Any = None,
         random_state: RandomState = None,
     ) -> Any:
-        """`n` new rows that have the values in `where`, or `n` for each row of the table `given`.
+        """`n` new rows that meet the conditions in `where`, or `n` for each row of `given`.
 
-        They come as a data frame, or as an array if the model was fitted to one.
+        `where` maps a column to one value, to a list or set of values, or to a range: a tuple
+        (low, high) with both ends included and None for an open end, or a pandas Interval.
+
+        The rows come as a data frame, or as an array if the model was fitted to one.
         """
         model, count = self._model(), require_count("n", n, least=0)
         table = None if given is None else as_table(given)

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator
 import pandas as pd
 
 from smoothflow.messages import Message, Option, listed
-from smoothflow.tables.schema.categorical import LEAST_ROWS, Categorical
+from smoothflow.tables.schema.categorical import Categorical
 from smoothflow.tables.schema.layout import Schema
+from smoothflow.tables.schema.rounding import FEWEST_ROWS
 
 _MOST_CELLS_PREVIEWED = 2_000_000
 # An unknown word that has this many rows, and this share of all, would leave the model wrong.
@@ -40,8 +41,8 @@ class FurtherRows:
         start = pd.concat([table[:0], *frames], ignore_index=True)
         for name in table.columns[[dtype.kind in "Ob" for dtype in table.dtypes]]:
             counts, known = start[name].value_counts(), table[name].value_counts()
-            common = counts.index[counts >= max(LEAST_ROWS, _COMMON_SHARE * len(start))]
-            if not common.isin(known.index[known >= LEAST_ROWS]).all():
+            common = counts.index[counts >= max(FEWEST_ROWS, _COMMON_SHARE * len(start))]
+            if not common.isin(known.index[known >= FEWEST_ROWS]).all():
                 self._taken = len(frames)
                 return start
         self._first_pass = itertools.chain(frames, self._first_pass)

@@ -39,6 +39,8 @@ class FlowRegressor(RegressorMixin, TableEstimator):
         *,
         types: Mapping[str, str] | None = None,
         rules: Sequence[str] | None = None,
+        relations: bool = True,
+        ignore_relations: Sequence[str] | None = None,
         family: Family | str | None = None,
         max_seconds: float | None = None,
         max_steps: int | None = None,
@@ -49,6 +51,8 @@ class FlowRegressor(RegressorMixin, TableEstimator):
     ) -> None:
         self.types = types
         self.rules = rules
+        self.relations = relations
+        self.ignore_relations = ignore_relations
         self.family = family
         self.max_seconds = max_seconds
         self.max_steps = max_steps

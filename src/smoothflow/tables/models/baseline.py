@@ -5,9 +5,9 @@ from scipy import linalg
 from scipy.special import log_ndtr
 
 from smoothflow.tables.parts import Array
-from smoothflow.tables.schema.axes import Levels
 from smoothflow.tables.schema.columns import Numeric
 from smoothflow.tables.schema.layout import Schema
+from smoothflow.tables.schema.rounding import nearest
 from smoothflow.tables.schema.states import BODY
 from smoothflow.tables.splitting import Rows
 
@@ -51,9 +51,22 @@ def baseline_scores(schema: Schema, training: Rows, values: Array) -> Array:
             body = _log_body(
                 column, values[:, index], new[:, place] * column.spread, deviation, unit
             )
+            body = _with_heaps(column, training, index, values[:, index], body)
             unit = np.where(cells.state == BODY, body, unit)
         total += np.logaddexp(score + unit, cells.log_floor)
     return total
+
+
+def _with_heaps(column: Numeric, training: Rows, index: int, x: Array, body: Array) -> Array:
+    """Heaps among continuous values have masses, which a density cannot be compared with."""
+    axis = column.axis
+    if axis is None or axis.heaps is None or axis.step or axis.levels:
+        return body
+    seen, heaps = training.values[:, index], axis.heaps
+    weights = training.weights * (column.state_of(seen) == BODY)
+    keys = [np.where(heaps.holds(y), 1 + nearest(heaps.values, y), 0) for y in (seen, x)]
+    counts = np.bincount(keys[0], weights, 1 + len(heaps.values)) + 0.5
+    return np.log(counts / counts.sum())[keys[1]] + np.where(keys[1], 0.0, body)
 
 
 def _residuals(schema: Schema, numbers: list[int], training: Rows, values: Array) -> list[Array]:
@@ -74,8 +87,10 @@ def _residuals(schema: Schema, numbers: list[int], training: Rows, values: Array
 
 
 def _log_body(column: Numeric, x: Array, residual: Array, deviation: float, unit: Array) -> Array:
-    if isinstance(column.axis, Levels):
-        low, high = (edge - x for edge in column.axis.territory(x))
+    assert column.axis is not None
+    if (levels := column.axis.levels) is not None:
+        level = nearest(levels.values, x)
+        low, high = levels.territories[level] - x, levels.territories[level + 1] - x
     elif column.step > 1e-3 * deviation:
         low, high, unit = (
             np.array(-column.step / 2),

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from smoothflow.tables.splitting import Rows
 
-Encoded = tuple[Tensor, ...]
+Batch = tuple[Tensor, ...]
 Stream = Callable[[], Iterable[Rows]]
 
 _CELLS_PER_BLOCK = 1_000_000
@@ -17,10 +17,10 @@ _MOST_BYTES_KEPT = 600_000_000
 def batches(
     rows: Rows,
     stream: Stream | None,
-    encode: Callable[[Rows], Encoded],
+    encode: Callable[[Rows], Batch],
     size: int,
     generator: torch.Generator,
-) -> Iterator[Encoded]:
+) -> Iterator[Batch]:
     """Shuffled batches without end: each epoch takes `rows`, and then what `stream` gives.
 
     Rows are encoded a block at a time when they are first needed, so a short fit of a long table
@@ -28,7 +28,7 @@ def batches(
     """
     count = -(-rows.values.size // _CELLS_PER_BLOCK)
     blocks = torch.randperm(len(rows.values), generator=generator).tensor_split(count)
-    kept: dict[int, Encoded] = {}
+    kept: dict[int, Batch] = {}
     room = _MOST_BYTES_KEPT if stream is None else 0
     while True:
         for number in torch.randperm(count, generator=generator).tolist():
@@ -41,7 +41,7 @@ def batches(
             yield from _shuffled(encode(more), size, generator)
 
 
-def _shuffled(block: Encoded, size: int, generator: torch.Generator) -> Iterator[Encoded]:
+def _shuffled(block: Batch, size: int, generator: torch.Generator) -> Iterator[Batch]:
     order = torch.randperm(len(block[0]), generator=generator).to(block[0].device)
     # The few rows left over would make a noisy step; other rows are left over next time.
     for batch in order.split(size)[: max(1, len(order) // size)]:

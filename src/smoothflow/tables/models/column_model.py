@@ -1,6 +1,6 @@
 """The per-column model: each column is a small flow, or a softmax, given the earlier columns."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,18 +11,20 @@ from torch import Tensor
 from smoothflow.storage import stored
 from smoothflow.tables.models import features
 from smoothflow.tables.models.conditional import Conditional
-from smoothflow.tables.models.guides import Guide
-from smoothflow.tables.models.interface import Sweep
-from smoothflow.tables.models.likelihood import Targets, cell_log_density
+from smoothflow.tables.models.design import Guide, Regressors
+from smoothflow.tables.models.interface import NO_CONDITIONS, Sweep
+from smoothflow.tables.models.likelihood import Encoded, Likelihood
 from smoothflow.tables.models.network import ColumnNetworks
-from smoothflow.tables.models.walk import Walk, has_cells
+from smoothflow.tables.models.proposals import Proposal, propose
+from smoothflow.tables.models.walk import LOG_MISMATCH, Walk
 from smoothflow.tables.parts import Array, Part
 from smoothflow.tables.schema.columns import Numeric
+from smoothflow.tables.schema.conditions import Condition
 from smoothflow.tables.schema.layout import Schema
 from smoothflow.tables.schema.states import BODY, LOG_IMPOSSIBLE
 
 # Fewer rows would leave NumPy waiting for Python, and more would leave the cache.
-_ROWS_PER_WALK = 4096
+_ROWS_PER_WALK = 8192
 _NUMBERS_PER_CHUNK = 1_000_000
 
 
@@ -33,56 +35,85 @@ def chunks(rows: int, size: int = _ROWS_PER_WALK) -> Iterator[slice]:
 @stored("table_column_model")
 @dataclass(kw_only=True, eq=False)
 class ColumnModel(Part):
-    """A `TableModel` whose columns each have a closed form, given those before them."""
+    """A `TableModel` whose columns each have a closed form, given those before them.
+
+    `input_shares` are the frequencies of the given columns' states, or None if the networks were
+    never trained with those columns hidden.
+    """
 
     schema: Schema
     guides: list[Guide | None]
     network: ColumnNetworks
+    input_shares: list[Array] | None
 
     def __post_init__(self) -> None:
-        self.has_cells = any(has_cells(self.schema, index) for index in self.schema.modelled)
+        schema = self.schema
+        self.likelihood = Likelihood(schema, self.network)
+        self.regressors = Regressors(schema, self.input_shares)
+        starts = np.cumsum(
+            [0, *(features.input_count(schema, i) for i in range(len(schema.columns)))]
+        )
+        # For each feature, the first input of the column that it belongs to.
+        self.feature_columns = starts[
+            np.searchsorted(starts, self.network.listed[:, 0], "right") - 1
+        ]
+        # Each line of a walk holds a number for every row.
+        lines = len(self.network.listed) + 20 * len(schema.columns) + self.regressors.starts[-1]
+        self.rows_per_walk = int(np.clip(2e7 // lines, 512, _ROWS_PER_WALK))
 
     def move_to(self, device: torch.device) -> None:
-        self.network.to(device)
+        if device != self.network.device:
+            self.network.to(device)
 
-    def encode(self, values: Array) -> tuple[Tensor, Tensor]:
-        """The networks' inputs (row, input) and the `Targets` (row, field, column)."""
-        schema, fields = self.schema, 10 if self.schema.inequalities else 6
-        inputs = torch.empty(len(values), sum(map(features.input_count, schema.columns)))
-        targets = torch.empty(len(values), fields, len(schema.modelled))
-        for rows in chunks(len(values)):
-            walk, found = Walk(self, np.asfortranarray(values[rows])), []
-            for index in range(len(schema.columns)):
-                walk.open(index)
-                cells = walk.cells()
-                if index >= schema.given:
-                    found.append(walk.targets(cells, bounded=fields > 6))
-                walk.close(cells)
-            inputs[rows], targets[rows] = walk.inputs.T, torch.stack(found).permute(2, 1, 0)
-        return inputs.to(self.network.device), targets.to(self.network.device)
+    def walked(self, values: Array) -> Walk:
+        """A walk through all the columns of rows whose cells are all known."""
+        walk = Walk(self, values, records=True)
+        for index in range(len(self.schema.columns)):
+            walk.open(index)
+            walk.close()
+        return walk
 
-    def score_encoded(self, inputs: Tensor, targets: Tensor) -> Tensor:
-        """The log density of each cell, of shape (column, row)."""
-        heads = self.network(self.network.expand(inputs.T.contiguous()))
-        cells = Targets(*targets.permute(1, 2, 0).contiguous())
-        bare = cell_log_density(self.network.family, heads, cells, cells=self.has_cells)
-        return torch.logaddexp(bare, cells.log_floor)
+    def encode(self, values: Array) -> Encoded:
+        parts = [
+            self.walked(np.asfortranarray(values[rows])).encoded()
+            for rows in chunks(len(values), self.rows_per_walk)
+        ]
+        return (
+            parts[0]
+            if len(parts) == 1
+            else Encoded(*(torch.cat(p, 1) for p in zip(*parts, strict=True)))
+        )
 
     @torch.no_grad()
-    def score_in_chunks(self, inputs: Tensor, targets: Tensor) -> Tensor:
-        each = len(self.network.features) + 3 * self.network.width * len(self.schema.modelled)
-        parts = chunks(len(inputs), max(256, _NUMBERS_PER_CHUNK // each))
-        return (
-            torch.cat([self.score_encoded(inputs[p], targets[p]) for p in parts], 1).cpu().double()
-        )
+    def score_in_chunks(
+        self, rows: Encoded, features: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """What the likelihood gives, a cache's worth of rows at a time."""
+        each = len(self.network.listed) + 3 * self.network.width * len(self.schema.modelled)
+        found = [
+            self.likelihood(
+                Encoded._make(lines[:, part] for lines in rows),
+                None if features is None else features[:, part].contiguous(),
+            )
+            for part in chunks(rows.cells.shape[1], max(256, _NUMBERS_PER_CHUNK // each))
+        ]
+        scores, edges = (torch.cat(parts, -1).cpu() for parts in zip(*found, strict=True))
+        return scores.double(), edges
+
+    def cell_scores(self, values: Array) -> Array:
+        """The log density of each modelled cell given those before it, of shape (row, column)."""
+        scores = np.empty((len(values), len(self.schema.modelled)))
+        for rows in chunks(len(values), self.rows_per_walk):
+            scores[rows] = self.score_in_chunks(self.encode(values[rows]))[0].numpy().T
+        return scores
 
     def log_density(self, values: Array, start: Array | None = None) -> Array:
         total = LOG_IMPOSSIBLE * self.schema.is_impossible(values)
-        for rows in chunks(len(values)):
-            scores = self.score_in_chunks(*self.encode(values[rows])).numpy()
+        for rows in chunks(len(values), self.rows_per_walk):
+            scores = self.cell_scores(values[rows])
             if start is not None:
-                scores = scores * (np.array(self.schema.modelled)[:, None] >= start[rows])
-            total[rows] += scores.sum(axis=0)
+                scores = scores * (np.array(self.schema.modelled) >= start[rows, None])
+            total[rows] += scores.sum(axis=1)
         return total
 
     def coupled(self, unknown: Array) -> Array:
@@ -92,17 +123,28 @@ class ColumnModel(Part):
     @torch.no_grad()
     def conditionals(self, values: Array, wanted: list[int]) -> Iterator[tuple[int, Conditional]]:
         """The `wanted` columns' distributions, each given the cells before it."""
-        walk = Walk(self, values, expand=True)
+        walk = Walk(self, values, records=False)
         for index in range(max(wanted) + 1):
             walk.open(index)
             if index in wanted:
-                yield index, walk.conditional(walk.heads())
-            walk.close(walk.cells())
+                yield index, walk.conditional()
+            walk.close()
+
+    @torch.no_grad()
+    def quantiles(self, values: Array, levels: Array) -> Array:
+        """The rows with each modelled cell set to its quantile, given the cells before it."""
+        walk = Walk(self, values.copy(), records=False)
+        for index in range(len(self.schema.columns)):
+            walk.open(index)
+            if index >= self.schema.given:
+                walk.values[:, index] = walk.conditional().quantile(levels[:, index])
+            walk.close()
+        return walk.values
 
     def calibration(self, values: Array, random: np.random.Generator) -> Array:
         """Each cell's conditional CDF, at a random point of its jump where it has one."""
         levels = np.full(values.shape, np.nan)
-        for rows in chunks(len(values)):
+        for rows in chunks(len(values), self.rows_per_walk):
             for index, conditional in self.conditionals(values[rows], list(self.schema.modelled)):
                 cells, column = values[rows, index], self.schema.columns[index]
                 if column.kind == "constant" or self.schema.formulas[index] is not None:
@@ -113,43 +155,79 @@ class ColumnModel(Part):
                 levels[rows, index] = below + (upto - below) * random.random(len(cells))
         return levels
 
+    def _fill(
+        self, walk: Walk, unknown: Array, noise: Array, gaps: bool, within: Mapping[int, Condition]
+    ) -> dict[int, Proposal]:
+        """Draw the walk's unknown cells in place."""
+        proposals, is_far = {}, np.zeros(len(unknown), dtype=bool)
+        is_drawn, has_known = unknown.sum(axis=0) > 0, unknown.sum(axis=0) < len(unknown)
+        last = len(is_drawn) if walk.records else np.flatnonzero(is_drawn).max(initial=-1) + 1
+        for index, column in enumerate(self.schema.columns):
+            # Beside a known cell that lies far out, the others may well do so too.
+            if has_known[index] and isinstance(column, Numeric):
+                is_far |= column.is_far(walk.values[:, index]) & ~unknown[:, index]
+        is_far |= any(c.lies_beyond(self.schema.columns[i]) for i, c in within.items())
+        for index in range(last):
+            walk.open(index)
+            if is_drawn[index]:
+                level = ndtr(noise[:, index])
+                proposals[index] = propose(walk, unknown, level, is_far, gaps, within.get(index))
+            walk.close()
+        return proposals
+
     @torch.no_grad()
-    def draw(self, values: Array, unknown: Array, noise: Array, *, gaps: bool) -> Array:
+    def draw(
+        self,
+        values: Array,
+        unknown: Array,
+        noise: Array,
+        *,
+        gaps: bool,
+        within: Mapping[int, Condition] = NO_CONDITIONS,
+    ) -> Array:
         values = np.array(values, order="F")
-        for rows in chunks(len(values)):
-            walk = Walk(self, values[rows], expand=True)
-            for index in range(len(self.schema.columns)):
-                walk.open(index)
-                if (is_drawn := unknown[rows, index] & ~walk.solve(unknown[rows])).any():
-                    walk.draw(walk.heads(), is_drawn, ndtr(noise[rows, index]), gaps)
-                walk.close(walk.cells())
+        for rows in chunks(len(values), self.rows_per_walk):
+            walk = Walk(self, values[rows], records=False)
+            self._fill(walk, unknown[rows], noise[rows], gaps, within)
         return values
 
     @torch.no_grad()
     def sweep(
-        self, values: Array, unknown: Array, noise: Array, *, gaps: bool, trailing: bool
+        self,
+        values: Array,
+        unknown: Array,
+        noise: Array,
+        *,
+        gaps: bool,
+        trailing: bool,
+        within: Mapping[int, Condition] = NO_CONDITIONS,
     ) -> Sweep:
-        values = np.array(values, order="F")
+        schema, values = self.schema, np.array(values, order="F")
         known, drawn = np.zeros((2, len(values)))
         residuals = np.zeros(values.shape, order="F")
-        for rows in chunks(len(values)):
-            walk = Walk(self, values[rows], expand=True)
-            start = np.argmax(unknown[rows], axis=1)
-            needed = np.flatnonzero(trailing | ~unknown[rows].all(axis=0))
-            for index in range(needed.max(initial=-1) + 1):
-                walk.open(index)
-                if index < start.min():
-                    walk.close(walk.cells())
-                    continue
-                heads = walk.heads()
-                if (is_drawn := unknown[rows, index] & ~walk.solve(unknown[rows])).any():
-                    walk.draw(heads, is_drawn, ndtr(noise[rows, index]), gaps)
-                cells = walk.cells()
-                score, residual = walk.score(heads, cells)
-                is_known = ~is_drawn & (index >= start)
-                known[rows] += np.where(is_known, score, 0.0)
-                drawn[rows] += np.where(is_drawn, score, 0.0)
-                residuals[rows, index] = np.where(is_known, residual, 0.0)
-                walk.close(cells)
-        known += LOG_IMPOSSIBLE * self.schema.is_impossible(values)
+        bodies = [schema.given + column for column in self.likelihood.bodies]
+        for rows in chunks(len(values), self.rows_per_walk):
+            walk, own = Walk(self, values[rows], records=True), unknown[rows]
+            # Columns after the last that any row knows tell nothing about those before.
+            tells = trailing | ~own.all(axis=0) | np.isin(range(own.shape[1]), list(within))
+            is_needed = np.logical_or.accumulate(tells[::-1])[::-1]
+            proposals = self._fill(walk, own & is_needed, noise[rows], gaps, within)
+            encoded = walk.encoded()
+            found, edges = self.score_in_chunks(encoded, walk.features())
+            counts = np.array(schema.modelled)[:, None] >= np.argmax(own, axis=1)
+            counts &= is_needed[schema.given :, None]
+            scores = found.numpy() * counts
+            weights = scores.copy()
+            for index, proposal in proposals.items():
+                line = weights[index - schema.given]
+                line[proposal.rows] = proposal.log_weight(line[proposal.rows])
+            known[rows], drawn[rows] = weights.sum(axis=0), (scores - weights).sum(axis=0)
+            is_left_out = own & ~is_needed
+            known[rows] += LOG_MISMATCH * ~schema.is_consistent(values[rows], own, is_left_out)
+            if bodies:
+                state, log_unit = encoded.cells.unflatten(0, (-1, len(scores)))[:2].cpu().numpy()
+                is_plain = (state == BODY) & (log_unit > LOG_IMPOSSIBLE) & ~own.T[schema.given :]
+                off = self.likelihood.residuals(edges).numpy()
+                residuals[rows, bodies] = (off * (is_plain & counts)[self.likelihood.bodies]).T
+        known += LOG_IMPOSSIBLE * schema.is_impossible(values)
         return Sweep(values, known, drawn, residuals)

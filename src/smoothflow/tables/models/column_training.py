@@ -3,16 +3,19 @@
 import numpy as np
 
 from smoothflow.families import Family, resolve_family
-from smoothflow.families.starts import narrow_identity
-from smoothflow.randomness import seeded
+from smoothflow.randomness import make_generator
 from smoothflow.tables.models import features
 from smoothflow.tables.models.batches import Stream
 from smoothflow.tables.models.column_model import ColumnModel
 from smoothflow.tables.models.column_objective import ColumnLikelihood
+from smoothflow.tables.models.design import Regressors
 from smoothflow.tables.models.guides import fit_guides
+from smoothflow.tables.models.hiding import state_shares
 from smoothflow.tables.models.network import NEVER, ColumnNetworks
 from smoothflow.tables.models.recipe import Recipe, choose_recipe
+from smoothflow.tables.parts import Array
 from smoothflow.tables.schema.layout import Schema
+from smoothflow.tables.schema.states import BODY
 from smoothflow.tables.splitting import Budget, Rows
 from smoothflow.training.loop import Settings, train
 from smoothflow.training.result import FitResult
@@ -22,31 +25,37 @@ _DEFAULT_SECONDS = 45.0
 _PATIENCE = 12
 
 
-def _build_network(schema: Schema, rows: Rows, recipe: Recipe, family: Family) -> ColumnNetworks:
+def _first_logits(schema: Schema, rows: Rows, index: int) -> Array:
+    """The log frequencies of a column's states."""
+    possible, values = schema.possible_states(index), rows.values
+    state = schema.columns[index].encode(values[:, index]).state
+    for number, tie in enumerate(schema.ties_of[index], len(schema.columns[index].possible_states)):
+        state[(np.abs(tie.total(values)) <= tie.slack) & (state == BODY)] = number
+    counts = np.bincount(state, rows.weights, len(possible)) + 0.5
+    return np.where(possible, np.log(counts / counts.sum()), NEVER)
+
+
+def _build_network(
+    schema: Schema, rows: Rows, recipe: Recipe, family: Family, seed: int
+) -> ColumnNetworks:
     listed: list[features.Feature] = []
-    reach, logits, first = [], [], 0
-    sample = slice(None, None, len(rows.values) // 100_000 + 1)
-    for index, column in enumerate(schema.columns):
-        if index >= schema.given:
-            possible, state = (
-                column.possible_states,
-                column.encode(rows.values[sample, index]).state,
-            )
-            counts = np.bincount(state, rows.weights[sample], len(possible)) + 0.5
-            logits.append(np.where(possible, np.log(counts / counts.sum()), NEVER))
-            reach.append(len(listed))
+    reach, first = [], 0
+    for index in range(len(schema.columns)):
+        reach += [len(listed)] * (index >= schema.given)
         if index < len(schema.columns) - 1:
-            listed += features.features_of(column, first, recipe.octaves)
-        first += features.input_count(column)
+            listed += features.features_of(schema, index, first, recipe.octaves)
+        first += features.input_count(schema, index)
+    logits = [_first_logits(schema, rows, index) for index in schema.modelled]
     network = ColumnNetworks(
         features=np.array(listed, dtype=np.float64).reshape(-1, 5),
         reach=reach,
-        logits=logits,
+        sizes=[len(own) for own in logits],
         family=family,
         width=recipe.width,
         depth=recipe.depth,
     )
-    network.start_from(narrow_identity(family, recipe.starting_raw_width))
+    network.initialize(logits, family.start(), make_generator(seed))
+    network.dropout = recipe.dropout
     return network
 
 
@@ -54,7 +63,7 @@ def _step_seconds(model: ColumnModel, recipe: Recipe) -> float:
     """A rough cost of one step on one core, from the sizes alone."""
     network = model.network
     weights = sum(parameter.numel() for parameter in network.parameters())
-    passes = 1 + model.has_cells + 2 * bool(model.schema.inequalities)
+    passes = 1 + model.likelihood.has_cells
     each_cell = 15e-9 * recipe.width * recipe.depth / 3 + 5e-9 * passes * network.family.n_params
     each_row = 1.2e-10 * weights + each_cell * len(model.schema.modelled)
     return 1.5e-3 + 6e-9 * weights + recipe.batch_size * each_row
@@ -71,10 +80,16 @@ def fit_columns(
     """Build and train the per-column model."""
     sizes = len(rows.values), len(schema.columns), len(schema.modelled)
     recipe = choose_recipe(*sizes, budget.max_seconds)
-    with seeded(budget.seed):
-        network = _build_network(schema, rows, recipe, resolve_family(family, depth=recipe.members))
-    guides = fit_guides(schema, rows.values, np.random.default_rng(budget.seed))
-    model = ColumnModel(schema=schema, guides=guides, network=network.to(budget.device))
+    sample, family = (
+        rows.thinned(100_000),
+        resolve_family(family, depth=recipe.members, width=recipe.member_width),
+    )
+    network = _build_network(schema, sample, recipe, family, budget.seed).to(budget.device)
+    shares = state_shares(schema, sample.values)
+    guides = fit_guides(
+        Regressors(schema, shares), sample.values, np.random.default_rng(budget.seed)
+    )
+    model = ColumnModel(schema=schema, guides=guides, network=network, input_shares=shares)
     objective = ColumnLikelihood(model, rows, stream, held_out, recipe, budget.seed)
     max_steps = budget.max_steps
     if max_steps is None and budget.max_seconds is None:
@@ -89,6 +104,7 @@ def fit_columns(
         seed=budget.seed,
         progress=budget.progress,
         checkpoint=budget.checkpoint,
+        data=[rows.values, rows.weights, held_out.values],
     )
     result = train(network, objective, settings)
     objective.finish()

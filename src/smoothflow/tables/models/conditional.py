@@ -1,17 +1,19 @@
 """One column's distribution given the earlier cells of each row, in closed form."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
-import torch
-from scipy.special import expit, logit, ndtr
+from scipy.special import expit, ndtr
 
 from smoothflow.families import Family
+from smoothflow.tables.arrays import array_like, to_tensor
 from smoothflow.tables.models.likelihood import to_base
 from smoothflow.tables.models.network import Heads
 from smoothflow.tables.parts import Array
-from smoothflow.tables.schema.axes import Levels, Ruler
+from smoothflow.tables.schema.axes import Axis
 from smoothflow.tables.schema.columns import Column, Numeric
+from smoothflow.tables.schema.relations import Allowed, as_numeric, overlap, state_of
 from smoothflow.tables.schema.scales import FAR
 from smoothflow.tables.schema.states import BODY, FIRST_VALUE, GAP
 
@@ -20,26 +22,25 @@ _NODES = np.linspace(-4.0, 4.0, 161)
 
 def standardised(latent: Array, mean: Array, deviation: Array) -> Array:
     """Latent values less their forecast; infinite ones stay at ±FAR."""
-    return np.where(np.abs(latent) >= FAR, latent, np.clip((latent - mean) / deviation, -FAR, FAR))
+    residual = np.minimum(np.maximum((latent - mean) / deviation, -FAR), FAR)
+    return np.where(np.abs(latent) >= FAR, latent, residual)
 
 
-def latent_range(column: Numeric, allowed: tuple[Array, Array]) -> tuple[Array, Array]:
-    """The latent interval of the body's values that lie in the `allowed` range."""
-    low, high = allowed
-    if column.axis is None:
-        return np.zeros(len(low)), np.zeros(len(low))
-    with np.errstate(invalid="ignore"):
-        least = column.axis.edge_above(np.clip(low, -1e300, 1e300), inclusive=False)
-        most = column.axis.edge_above(np.clip(high, -1e300, 1e300))
-    return np.where(np.isinf(low), -FAR, least), np.where(np.isinf(high), FAR, most)
+def latent_range(axis: Axis, low: Array, high: Array) -> Array:
+    """The two ends of the latent interval that holds the values from `low` to `high`."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        least = axis.edge_above(np.clip(low, -1e300, 1e300), inclusive=False)
+        most = axis.edge_above(np.clip(high, -1e300, 1e300))
+    return np.stack([np.where(low == -np.inf, -FAR, least), np.where(high == np.inf, FAR, most)])
 
 
 @dataclass(kw_only=True)
 class Conditional:
     """The distribution of a cell that is not a gap. Arrays have the rows on their last axis.
 
-    `shares` are the states' probabilities with the gap's taken out, which is `gap`. Where
-    `determined` is not NaN, the cell has that value.
+    `shares` are the states' probabilities with the gap's taken out, which is `gap`. `points` are
+    the values of the states from FIRST_VALUE on: categories, spikes and ties. The body is cut to
+    `range`. Where `value` is not NaN, the cell has that value.
     """
 
     column: Column
@@ -47,134 +48,218 @@ class Conditional:
     heads: Heads
     shares: Array
     gap: Array
+    points: Array
     mean: Array
     deviation: Array
-    allowed: tuple[Array, Array] | None
-    determined: Array | None
+    range: tuple[Array, Array] | None
+    value: Array | None
 
-    def __post_init__(self) -> None:
-        self._ends: tuple[Array, Array] | None = None
-        if self.allowed is not None and isinstance(self.column, Numeric):
-            least, most = latent_range(self.column, self.allowed)
-            self._ends = self._to_base(least), self._to_base(most)
+    def take(self, rows: Array) -> "Conditional":
+        """The same for some of the rows."""
+        return replace(
+            self,
+            heads=take_heads(self.heads, rows),
+            shares=self.shares[:, rows],
+            gap=self.gap[rows],
+            points=self.points if self.points.shape[1] == 1 else self.points[:, rows],
+            mean=self.mean[rows],
+            deviation=self.deviation[rows],
+            range=self.range and (self.range[0][rows], self.range[1][rows]),
+            value=None if self.value is None else self.value[rows],
+        )
+
+    @property
+    def _axis(self) -> Axis | None:
+        return self.column.axis if isinstance(self.column, Numeric) else None
 
     def _to_base(self, latent: Array) -> Array:
-        x = torch.from_numpy(standardised(latent, self.mean, self.deviation)).float()
-        return to_base(self.family, self.heads, x[..., None, :])[0][..., 0, :].double().numpy()
+        x = to_tensor(standardised(latent, self.mean, self.deviation))[..., None, :]
+        return array_like(latent, to_base(self.family, self.heads, x)[0][..., 0, :])
 
     def _from_base(self, z: Array) -> Array:
-        heads, base = self.heads, torch.from_numpy(z).float()[..., None, :]
-        y = self.family.inverse(base / heads.base_scale, heads.raw.mT)[0].double()
-        x = (y * (-heads.log_scale).exp() + heads.shift)[..., 0, :].numpy()
-        return self.mean + self.deviation * x
+        heads = self.heads
+        y = self.family.inverse(to_tensor(z)[..., None, :] / heads.base_scale, heads.raw.mT)[0]
+        x = (y.double() * (-heads.log_scale).exp() + heads.shift)[..., 0, :]
+        return self.mean + self.deviation * array_like(z, x)
 
-    def _mirrored_ends(self) -> tuple[Array, Array, Array]:
-        """The truncation's probabilities, from the tail that keeps them precise, and its side."""
-        assert self._ends is not None
-        side = np.where(self._ends[0] > 0, -1.0, 1.0)
-        return expit(side * self._ends[0]), expit(side * self._ends[1]), side
+    @cached_property
+    def _latent_ends(self) -> Array:
+        assert self._axis is not None and self.range is not None
+        return latent_range(self._axis, *self.range)
 
-    def _body_cdf(self, axis: Ruler | Levels, x: Array, inclusive: bool) -> Array:
-        z = self._to_base(axis.edge_above(x, inclusive=inclusive))
-        if self._ends is None:
+    @cached_property
+    def _ends(self) -> tuple[Array, Array, Array]:
+        """The range's probabilities, from the tail that keeps them precise, and its side."""
+        low, high = self._to_base(self._latent_ends)
+        side = np.where(low > 0, -1.0, 1.0)
+        return expit(side * low), expit(side * high), side
+
+    @property
+    def _body_mass(self) -> Array | float:
+        """The share of the uncut body that lies in the range."""
+        if self.range is None or self._axis is None:
+            return 1.0
+        low, high, side = self._ends
+        return np.maximum(side * (high - low), 0.0)
+
+    def _body_cdf(self, x: Array, inclusive: bool) -> Array:
+        assert self._axis is not None
+        z = self._to_base(self._axis.edge_above(x, inclusive=inclusive))
+        if self.range is None:
             return expit(z)
-        low, high, side = self._mirrored_ends()
+        low, high, side = self._ends
         return np.clip((expit(side * z) - low) / np.where(high == low, 1.0, high - low), 0, 1)
 
-    def _body_quantile(self, axis: Ruler | Levels, level: Array) -> Array:
-        level = np.clip(level, 1e-12, 1 - 1e-12)
-        if self._ends is None or self.allowed is None:
-            return axis.value_at(self._from_base(logit(level)))
-        assert isinstance(self.column, Numeric)
-        low, high, side = self._mirrored_ends()
-        latent = self._from_base(np.clip(side * logit(low + level * (high - low)), -FAR, FAR))
+    def _body_quantile(self, level: Array) -> Array:
+        column, axis = as_numeric(self.column), self._axis
+        assert axis is not None
+        level = np.minimum(np.maximum(level, 1e-12), 1 - 1e-12)
+        if self.range is None:
+            return column.spelled(axis.value_at(self._from_base(_logit(level))))
+        low, high, side = self._ends
+        latent = self._from_base(np.clip(side * _logit(low + level * (high - low)), -FAR, FAR))
         # The draw is inside already, but for the round-off of float32.
-        least, most = latent_range(self.column, self.allowed)
+        least, most = self._latent_ends
         inset = 1e-6 * np.minimum(most - least, 1.0)
-        return axis.value_at(np.clip(latent, least + inset, most - inset))
+        found = column.spelled(axis.value_at(np.clip(latent, least + inset, most - inset)))
+        return np.clip(found, *self.range)
 
     def _settled(self, values: Array) -> Array:
-        if self.determined is None:
-            return values
-        return np.where(np.isnan(self.determined), values, self.determined)
+        return values if self.value is None else np.where(np.isnan(self.value), values, self.value)
 
     def probabilities(self) -> Array:
         """The probability of each category, of shape (category, row)."""
         shares = self.shares[FIRST_VALUE:]
-        if self.determined is None:
+        if self.value is None:
             return shares
-        certain = np.arange(len(shares))[:, None] == self.determined
-        return np.where(np.isnan(self.determined), shares, certain)
+        return np.where(np.isnan(self.value), shares, self.points == self.value)
 
     def quantile(self, level: Array) -> Array:
         """The values at `level`, of shape (..., row); categories count in their order."""
-        column, shares = self.column, self.shares
-        if not isinstance(column, Numeric) or column.axis is None:
-            passed = np.cumsum(shares[FIRST_VALUE:-1], axis=0) <= level[..., None, :]
-            choice = passed.sum(axis=-2)
-            found = column.spikes[choice] if isinstance(column, Numeric) else choice
-            return self._settled(found.astype(np.float64))
-        spiked, passed_share, below = np.full(level.shape, np.nan), np.zeros(level.shape), 0.0
-        for spike, share in zip(column.spikes, shares[FIRST_VALUE:], strict=True):
-            start = below + shares[BODY] * self._share_before(spike)
-            spiked = np.where((level >= start) & (level < start + share), spike, spiked)
-            passed_share += np.where(level >= start + share, share, 0.0)
-            below = below + share
-        body_level = (level - passed_share) / np.maximum(shares[BODY], 1e-300)
-        body = column.spelled(self._body_quantile(column.axis, body_level))
-        body = body if self.allowed is None else np.clip(body, *self.allowed)
-        return self._settled(np.where(np.isnan(spiked), body, spiked))
+        shares, points = self.shares[FIRST_VALUE:], self.points
+        if self._axis is None:
+            totals = np.cumsum(shares, axis=0)
+            choice = np.sum(totals[:-1] <= level[..., None, :] * totals[-1], axis=-2)
+            return self._settled(points[choice, 0])
+        found, passed = np.full_like(level, np.nan), np.zeros_like(level)
+        for number in range(points.shape[0]):
+            point, share = points[number], shares[number]
+            start = np.sum(shares * (points < point), axis=0)
+            start = start + self.shares[BODY] * self._share_before(number)
+            found = np.where((level >= start) & (level < start + share), point, found)
+            passed = passed + np.where(level >= start + share, share, 0.0)
+        body = self._body_quantile((level - passed) / np.maximum(self.shares[BODY], 1e-300))
+        return self._settled(np.where(np.isnan(found), body, found))
 
-    def _share_before(self, spike: float) -> Array | float:
-        """The body's share below a spike. On a circle, spikes come first."""
-        assert isinstance(self.column, Numeric) and self.column.axis is not None
-        low, high = self.column.axis.support
-        if self.column.period is not None or not low < spike < high:
-            return float(spike >= high and self.column.period is None)
-        return self._body_cdf(self.column.axis, np.full(len(self.gap), spike), False)
+    def _share_before(self, number: int) -> Array | float:
+        """The body's share below one of the points. On a circle, they come first."""
+        column, axis = as_numeric(self.column), self._axis
+        assert axis is not None
+        if number < len(column.spikes):
+            spike, (low, high) = column.spikes[number], axis.support
+            if axis.period is not None or not low < spike < high:
+                return float(spike >= high and axis.period is None)
+        return self._body_cdf(self.points[number] + np.zeros_like(self.gap), False)
+
+    def draw(self, level: Array) -> Array:
+        """The quantile, where the highest levels stand for a gap."""
+        level = level / np.maximum(1 - self.gap, 1e-300)
+        return np.where(level > 1, np.nan, self.quantile(np.minimum(level, 1 - 1e-12)))
+
+    def tamed(self, drawn: Array, level: Array, exempt: Array) -> Array:
+        """The draws, with those beyond the column's reach drawn again within it.
+
+        A row that is `exempt`, or whose whole body lies out there, keeps its draw.
+        """
+        column = self.column
+        if not isinstance(column, Numeric) or column.axis is None:
+            return drawn
+        is_free = ~exempt if self.value is None else ~exempt & np.isnan(self.value)
+        if len(rows := np.flatnonzero(column.is_far(drawn) & is_free)):
+            own = self.take(rows)
+            reach = (np.full(len(rows), end) for end in column.reach)
+            inside = replace(own, range=overlap(own.range, *reach))
+            # The level's later digits are as good as a fresh random number.
+            again = inside._body_quantile(level[rows] * 1e7 % 1)
+            drawn[rows] = np.where(inside._body_mass > 0.01 * own._body_mass, again, drawn[rows])
+        return drawn
+
+    def narrowed(self, allowed: Allowed) -> tuple["Conditional", Array]:
+        """The distribution given that the cell is as allowed, and the probability of that.
+
+        Rows where that is impossible keep their distribution.
+        """
+        fits = fitting_states(allowed, self.points, len(self.shares), self.gap)
+        shares, cut = self.shares * fits, self
+        if allowed.body_range is not None and self._axis is not None:
+            cut = replace(self, range=overlap(self.range, *allowed.body_range))
+            shares[BODY] *= np.minimum(cut._body_mass / np.maximum(self._body_mass, 1e-300), 1)
+        present = total = shares.sum(axis=0)
+        if self.value is not None:
+            is_allowed = fits[state_of(self.column, self.value), np.arange(len(total))]
+            if allowed.range is not None:
+                is_allowed &= (self.value >= allowed.range[0]) & (self.value <= allowed.range[1])
+            present = np.where(np.isnan(self.value), total, is_allowed)
+        gap = self.gap * fits[GAP]
+        mass, is_left = gap + (1 - self.gap) * present, total > 0
+        if cut.range is not None and cut is not self:
+            before = self.range or (-np.inf, np.inf)
+            low, high = map(np.where, [shares[BODY] > 0] * 2, cut.range, before)
+            cut = replace(self, range=(low, high))
+        shares = np.where(is_left, shares / np.maximum(total, 1e-300), self.shares)
+        gap = np.where(mass > 0, gap / np.maximum(mass, 1e-300), self.gap)
+        return replace(cut, shares=shares, gap=gap), mass
 
     def cdf(self, values: Array, *, inclusive: bool = True) -> Array:
         """The probability of a value up to `values`, or below them; NaN for a gap."""
         column, x = self.column, np.nan_to_num(values)
+        is_spike = np.zeros(len(x), dtype=bool)
         if isinstance(column, Numeric):
             state = column.state_of(values)
             is_spike = state >= FIRST_VALUE
-            points, x = (
-                column.spikes,
-                np.append(column.spikes, 0)[np.where(is_spike, state - 2, -1)],
-            )
-            x = np.where(is_spike, x, np.nan_to_num(values))
-        else:
-            points = np.arange(len(column.labels))
-        reached = points[:, None] <= x if inclusive else points[:, None] < x
+            x = np.where(is_spike, np.r_[0, 0, column.spikes][state], x)
+        reached = self.points <= x if inclusive else self.points < x
         total = np.zeros(len(x))
-        if isinstance(column, Numeric) and column.axis is not None:
-            total = self.shares[BODY] * self._body_cdf(column.axis, x, inclusive)
-            if column.period is not None:
+        if self._axis is not None:
+            total = self.shares[BODY] * self._body_cdf(x, inclusive)
+            if self._axis.period is not None:
                 total, reached = np.where(is_spike, 0.0, total), reached | ~is_spike
         total = total + np.sum(self.shares[FIRST_VALUE:] * reached, axis=0)
-        if self.determined is not None:
-            certain = self.determined <= x if inclusive else self.determined < x
-            total = np.where(np.isnan(self.determined), total, certain)
+        if self.value is not None:
+            certain = self.value <= x if inclusive else self.value < x
+            total = np.where(np.isnan(self.value), total, certain)
         return np.where(np.isnan(values), np.nan, np.clip(total, 0, 1))
 
     def expectation(self) -> Array:
         """The mean of a numeric column, by quadrature over the body's quantiles."""
-        column = self.column
-        assert isinstance(column, Numeric)
-        rows = len(self.gap)
-        points, weights = np.repeat(column.spikes[:, None], rows, 1), self.shares[FIRST_VALUE:]
+        column, rows = as_numeric(self.column), len(self.gap)
+        points, weights = self.points + np.zeros(rows), self.shares[FIRST_VALUE:]
         if column.axis is not None:
-            body = self._body_quantile(column.axis, np.repeat(ndtr(_NODES)[:, None], rows, 1))
+            body = self._body_quantile(np.repeat(ndtr(_NODES)[:, None], rows, 1))
             masses = np.diff(ndtr(np.r_[-np.inf, (_NODES[1:] + _NODES[:-1]) / 2, np.inf]))
             points = np.concatenate([points, body])
             weights = np.concatenate([weights, masses[:, None] * self.shares[BODY]])
         return self._settled(column.average(points.T, weights.T))
 
 
-def shares_of(logits: torch.Tensor) -> tuple[Array, Array]:
-    """The states' probabilities given that the cell is not a gap, and the gap's probability."""
-    logits = logits.double()
-    gap = logits.softmax(0)[GAP].numpy()
-    logits[GAP] = -np.inf
-    return logits.softmax(0).numpy(), gap
+def _logit(level: Array) -> Array:
+    with np.errstate(divide="ignore"):
+        return np.log(level) - np.log(1 - level)
+
+
+def take_heads(heads: Heads, rows: Array) -> Heads:
+    shift, log_scale, raw = (part[..., rows] for part in heads[:3])
+    return Heads(shift, log_scale, raw, heads.base_scale)
+
+
+def fitting_states(allowed: Allowed, points: Array, count: int, like: Array) -> Array:
+    """Marks the states (state, row) that are allowed. A tie is as allowed as the body would be."""
+    own = count if allowed.states is None else allowed.states.shape[0]
+    everything = np.ones_like(like, dtype=bool, shape=(count, like.shape[0]))
+    fits = everything.copy()
+    if allowed.states is not None:
+        fits = fits & np.concatenate([allowed.states, *[allowed.states[:1]] * (count - own)])
+    if allowed.range is not None:
+        inside = (points >= allowed.range[0]) & (points <= allowed.range[1])
+        fits = fits & np.concatenate([everything[:FIRST_VALUE], inside])
+    return fits

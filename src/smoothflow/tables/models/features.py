@@ -5,12 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from smoothflow.tables.parts import Array
-from smoothflow.tables.schema.axes import Ruler, nearest
 from smoothflow.tables.schema.columns import Column, Numeric
+from smoothflow.tables.schema.layout import Schema
+from smoothflow.tables.schema.rounding import nearest
 from smoothflow.tables.schema.states import BODY, GAP, Cells
 
 PLAIN, WAVE, INDICATOR = 0, 1, 2
 _CYCLES = (86400.0, 7 * 86400.0, 365.2425 * 86400.0)
+_RANKS = np.linspace(0, 1, 33)
 # Detail starts faint, and a network turns it up only where it helps.
 _DETAIL = 0.15
 
@@ -25,42 +27,58 @@ class Feature(NamedTuple):
     gate: float
 
 
-def input_count(column: Column) -> int:
-    if not isinstance(column, Numeric) or column.axis is None:
+def has_body(column: Column) -> bool:
+    return isinstance(column, Numeric) and column.axis is not None
+
+
+def input_count(schema: Schema, index: int) -> int:
+    column = schema.columns[index]
+    if not has_body(column):
         return 1
-    return 4 + len(_CYCLES) * (column.dtype == "datetime")
+    return 4 + len(_CYCLES) * (column.dtype == "datetime") + bool(schema.ties_of[index])
 
 
 def inputs_of(
-    column: Column, values: Array, cells: Cells, seen: Array, novelty: Array
+    column: Column, values: Array, cells: Cells, seen: Array, novelty: Array, tie: Array | None
 ) -> list[Array]:
-    """A column's code, latent value, departure from its forecast, rank, and places in cycles."""
+    """A column's code, latent value, departure from its forecast, rank, cycles and tie."""
     if not isinstance(column, Numeric) or column.axis is None:
         return [cells.state]
     code, is_gap = cells.state, cells.state == GAP
+    values = np.where(is_gap, 0.0, values)
     if len(column.common):
-        level = len(column.possible_states) + nearest(column.common, np.nan_to_num(values))
+        level = len(column.possible_states) + nearest(column.common, values)
         code = np.where(code == BODY, level, code)
-    if column.period is not None and isinstance(column.axis, Ruler):
-        rank = 2 * (np.nan_to_num(values) / column.period % 1)
+    if column.period is not None:
+        rank = 2 * (values / column.period % 1)
     else:
-        rank = np.interp(seen, column.quantiles, np.linspace(0, 1, len(column.quantiles)))
-    inputs = [code, seen, np.where(is_gap, 0.0, np.arcsinh(np.clip(novelty, -30, 30))), rank]
+        rank = np.interp(seen, column.quantiles, _RANKS)
+    novelty = np.arcsinh(np.minimum(np.maximum(novelty, -30), 30))
+    inputs = [code, seen, np.where(is_gap, 0.0, novelty), rank]
     if column.dtype == "datetime":
-        inputs += [2 * (np.nan_to_num(values) / cycle % 1) for cycle in _CYCLES]
-    return inputs
+        inputs += [2 * (values / cycle % 1) for cycle in _CYCLES]
+    return inputs if tie is None else [*inputs, tie]
 
 
-def features_of(column: Column, first: int, octaves: int) -> list[Feature]:
+def features_of(schema: Schema, index: int, first: int, octaves: int) -> list[Feature]:
     """The features made from a column's inputs, which start at position `first`.
 
-    Waves of the rank let a small network follow sharp structure, such as places on a map.
+    Waves of the rank let a small network follow sharp structure, such as places on a map. A given
+    column can also be hidden: numbers then look like a gap, and categories like an unseen one.
     """
-    states = np.flatnonzero(column.possible_states).tolist()
+    column = schema.columns[index]
+    possible = column.possible_states
     if not isinstance(column, Numeric) or column.axis is None:
-        return [Feature(first, INDICATOR, 0, state, 1) for state in states if len(states) > 1]
-    features = [Feature(first, INDICATOR, 0, state, 1) for state in states[1:]]
+        is_varied = possible.sum() > 1
+        possible[BODY] = index < schema.given
+        states = np.flatnonzero(possible & is_varied).tolist()
+        return [Feature(first, INDICATOR, 0, state, 1) for state in states]
+    possible[GAP] |= index < schema.given
+    features = [Feature(first, INDICATOR, 0, state, 1) for state in np.flatnonzero(possible)[1:]]
     features += [Feature(first + 1, PLAIN, 0, 0, 1), Feature(first + 2, PLAIN, 0, 0, 1)]
+    last = first + input_count(schema, index) - 1
+    ties = len(possible) + np.arange(len(schema.ties_of[index]))
+    features += [Feature(last, INDICATOR, 0, state, 1) for state in ties.tolist()]
 
     def waves(source: int, count: int, gate: float) -> list[Feature]:
         return [
@@ -70,7 +88,7 @@ def features_of(column: Column, first: int, octaves: int) -> list[Feature]:
         ]
 
     if len(column.common) and octaves:
-        codes = len(column.possible_states) + np.arange(len(column.common))
+        codes = len(possible) + np.arange(len(column.common))
         features += [Feature(first, INDICATOR, 0, code, 3 * _DETAIL) for code in codes.tolist()]
         octaves = 1
     if column.period is not None:

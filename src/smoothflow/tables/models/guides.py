@@ -1,162 +1,195 @@
-"""Least-squares forecasts of each numeric column from the earlier ones.
+"""Fitting the linear forecasts, by robust least squares."""
 
-A column's flow models what its forecast leaves over. That is computed in float64, so nearly
-collinear columns keep their precision, and a tiny table starts from a good Gaussian fit.
-"""
-
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from smoothflow.storage import stored
-from smoothflow.tables.parts import Array, Part
+from smoothflow.tables.discovery.sums import explained_by_earlier, sparse_sum
+from smoothflow.tables.models.design import (
+    LEAST_DEVIATION,
+    TAME,
+    Design,
+    Formula,
+    Guide,
+    Regressors,
+)
+from smoothflow.tables.parts import Array
 from smoothflow.tables.schema.columns import Numeric
-from smoothflow.tables.schema.formulas import Sum, sparse_sum
-from smoothflow.tables.schema.layout import Schema
+from smoothflow.tables.schema.relations import Linear, as_numeric
 from smoothflow.tables.schema.scales import deviation_of, spread_of
-from smoothflow.tables.schema.states import BODY, GAP, Cells
+from smoothflow.tables.schema.states import BODY, Place
 
-_MOST_DESIGN_STATES = 64
-LEAST_DEVIATION = 1e-6
-# Latent values are standardised, so anything past this is wild and must not sway other columns.
-TAME = 7.0
-
-
-@stored("table_guide")
-@dataclass(kw_only=True, eq=False)
-class Guide(Part):
-    """A linear forecast on the latent line, from the earlier columns' values and states.
-
-    Where a column is nearly a sum of others in the table's own units, `relation` takes its place.
-    The forecast always feeds later columns, but `leads` its own only where that sharpens it.
-    """
-
-    weights: Array
-    offset: float
-    deviation: float
-    leads: bool
-    relation: Sum | None = None
-    relation_deviation: float = 0.0
+# A column with more regressors keeps only those that clearly bear on it, some at a time.
+_MOST_REGRESSORS, _REGRESSORS_PER_ROUND = 160, 24
+_FORMULA_ROWS = 2000
+# A formula must leave over less than this share of a column's variance.
+_UNEXPLAINED = 0.02
 
 
-class Design:
-    """The regressors of some rows, filled in one column at a time.
-
-    A gap holds its forecast, and `doubts` carries that forecast's variance to later columns.
-    """
-
-    def __init__(self, schema: Schema, values: Array) -> None:
-        self.schema, self.values = schema, values
-        self.states = [np.flatnonzero(column.possible_states) for column in schema.columns]
-        self.states = [s[1:] if len(s) <= _MOST_DESIGN_STATES else s[:0] for s in self.states]
-        self.starts = np.cumsum([0] + [1 + len(states) for states in self.states])
-        self.regressors = np.zeros((self.starts[-1], len(values)))
-        self.doubts = np.zeros((len(schema.columns), len(values)))
-        self.doubtful: list[int] = []
-
-    def doubt(self, weights: Array) -> Array:
-        return weights[self.starts[self.doubtful]] ** 2 @ self.doubts[self.doubtful]
-
-    def forecast(self, index: int, guide: Guide | None) -> tuple[Array, Array]:
-        """The latent mean and standard deviation of a column."""
-        if guide is None:
-            return np.zeros(len(self.values)), np.ones(len(self.values))
-        mean = guide.weights @ self.regressors[: len(guide.weights)] + guide.offset
-        deviation = np.sqrt(guide.deviation**2 + self.doubt(guide.weights))
-        if guide.relation is not None:
-            centre, width = self._related(index, guide.relation, guide.relation_deviation)
-            usable = np.abs(centre) < TAME
-            mean, deviation = np.where(usable, centre, mean), np.where(usable, width, deviation)
-        return mean, deviation
-
-    def _related(self, index: int, relation: Sum, deviation: float) -> tuple[Array, Array]:
-        column = self.schema.columns[index]
-        assert isinstance(column, Numeric) and column.axis is not None
-        with np.errstate(invalid="ignore"):
-            centre, log_slope = column.axis.scale.forward(relation.evaluate(self.values))
-        return centre, np.clip(deviation * np.exp(np.minimum(log_slope, 300)), LEAST_DEVIATION, 1)
-
-    def record(self, index: int, cells: Cells, mean: Array, deviation: Array) -> Array:
-        """Add a column, and return its latent values as later columns see them."""
-        centre, is_gap = cells.place.centre, cells.state == GAP
-        excess = np.maximum(np.abs(centre) - TAME, 0.0)
-        seen = np.sign(centre) * (np.abs(centre) - excess + excess / (1 + excess))
-        start = self.starts[index]
-        if is_gap.any() and isinstance(self.schema.columns[index], Numeric):
-            seen = np.where(is_gap, np.clip(mean, -TAME, TAME), seen)
-            self.doubts[index] = np.where(is_gap, deviation**2, 0.0)
-            self.doubtful.append(index)
-        self.regressors[start] = seen
-        self.regressors[start + 1 : self.starts[index + 1]] = (
-            cells.state == self.states[index][:, None]
-        )
-        return seen
-
-
-def fit_guides(schema: Schema, values: Array, random: np.random.Generator) -> list[Guide | None]:
+def fit_guides(
+    layout: Regressors, values: Array, random: np.random.Generator
+) -> list[Guide | None]:
     """A guide for each numeric column with a body, from the training rows."""
-    starts = Design(schema, values[:0]).starts
-    cost = float(np.sum(starts.astype(np.float64) ** 2))
-    rows = int(min(20_000, max(4 * starts[-1], 2e9 / cost)))
-    values = values[random.permutation(len(values))[:rows]]
-    rounds = 3 if cost * len(values) < 1e10 else 1
-    design = Design(schema, values)
+    schema = layout.schema
+    used = np.minimum(layout.starts[:-1], _MOST_REGRESSORS).astype(np.float64)
+    cost = sum(
+        size**2 for size, c in zip(used, schema.columns, strict=True) if isinstance(c, Numeric)
+    )
+    rows = int(np.clip(3e8 / (cost + 1), 3000, 20_000))
+    values = np.asfortranarray(values[random.permutation(len(values))[:rows]])
+    design, formulas = Design(layout, values), _Formulas(layout, values[:_FORMULA_ROWS])
     guides: list[Guide | None] = []
     for index, column in enumerate(schema.columns):
-        cells = column.encode(values[:, index])
-        usable = (cells.state == BODY) & (np.abs(cells.place.centre) < TAME)
-        guide = None
-        if isinstance(column, Numeric) and column.axis is not None and usable.sum() > 2:
-            guide = _fit_guide(design, index, cells, np.flatnonzero(usable), rounds, random)
+        cells, guide = column.encode(values[:, index]), None
+        if isinstance(column, Numeric) and column.axis is not None:
+            usable = (cells.state == BODY) & (np.abs(cells.place.centre) < TAME)
+            for tie in schema.ties_of[index]:
+                is_tied = ~tie.is_broken(schema.columns, values) & ~np.isnan(tie.total(values))
+                # Tied cells need no forecast, as long as enough others are left to fit one.
+                usable &= ~is_tied | (np.sum(usable & ~is_tied) < 30)
+            if usable.sum() > 2:
+                cells_used = values[usable, index]
+                place = (column.axis.place if column.axis.levels else column.axis.even_place)(
+                    cells_used
+                )
+                guide = _fit_guide(design, index, place, np.flatnonzero(usable), formulas, random)
         design.record(index, cells, *design.forecast(index, guide))
         guides.append(guide)
     return guides
 
 
 def _fit_guide(
-    design: Design, index: int, cells: Cells, rows: Array, rounds: int, random: np.random.Generator
+    design: Design,
+    index: int,
+    place: Place,
+    rows: Array,
+    formulas: "_Formulas",
+    random: np.random.Generator,
 ) -> Guide:
-    low, centre, high = (edge[rows] for edge in cells.place[:3])
+    low, centre, high = place[:3]
     low, high = np.where(low < -TAME, centre, low), np.where(high > TAME, centre, high)
     # Spread over their cells, rounded values cannot look more certain than they are.
     target = low + (high - low) * random.random(len(rows))
-    x = design.regressors[: design.starts[index], rows]
-    trust = np.ones(len(rows))
-    for _ in range(rounds):
-        weights, offset, inflation = _ridge(x, target, trust)
-        residual, doubt = target - weights @ x - offset, design.doubt(weights)[rows]
+    x = design.regressors[: design.layout.starts[index]]
+    chosen = _choose_regressors(x, rows, target)
+    x, trust, weights = x[chosen][:, rows], np.ones(len(rows)), np.zeros(len(x))
+    for _ in range(3):
+        weights[chosen], offset, inflation = _ridge(x, target, trust)
+        residual, doubt = target - weights[chosen] @ x - offset, design.doubt(weights)[rows]
         surest = residual[doubt <= np.median(doubt)]
         variance = max(_trimmed_deviation(surest) ** 2 * inflation, LEAST_DEVIATION**2)
-        trust = variance / (variance + doubt + residual**2 / 16)
+        trust, before = variance / (variance + doubt + residual**2 / 16), trust
+        if np.min(trust / before) > 0.4:
+            break
     guide = Guide(weights=weights, offset=offset, deviation=float(np.sqrt(variance)), leads=True)
 
     def entropy_under(candidate: Guide) -> float:
         mean, deviation = (part[rows] for part in design.forecast(index, candidate))
         return _entropy((target - mean) / deviation) + float(np.log(deviation).mean())
 
+    if (formula := formulas.of_relation(index)) is not None:
+        return replace(guide, formula=formula)
     least = entropy_under(guide)
-    related = (
-        _with_relation(design, index, rows[: max(2000, 3 * index)], guide) if rounds > 1 else None
-    )
-    if related is not None and entropy_under(related) < least - 0.1:
-        return related
     # Subtracting a weak forecast would only smear a sharp peak of the column's own.
-    guide.leads = least < _entropy(target) + 0.05
-    return guide
+    best = replace(guide, leads=least < _entropy(target) + 0.05)
+    for formula in formulas.candidates(index, rows):
+        if (entropy := entropy_under(replace(guide, formula=formula))) < least - 0.1:
+            best, least = replace(guide, formula=formula), entropy
+    return best
 
 
-def _with_relation(design: Design, index: int, rows: Array, guide: Guide) -> Guide | None:
-    columns, values = design.schema.columns, design.values[rows]
-    column = columns[index]
-    assert isinstance(column, Numeric)
-    earlier = [i for i in range(index) if isinstance(columns[i], Numeric)]
-    earlier = [i for i in earlier if design.schema.formulas[i] is None]
-    tame = np.all(np.abs(design.regressors[design.starts[earlier]][:, rows]) <= TAME, axis=0)
-    fitted = sparse_sum(values[tame][:, earlier], values[tame, index], earlier)
-    if fitted is None or column.period is not None:
+def _choose_regressors(x: Array, rows: Array, y: Array) -> Array:
+    """The regressors that vary or, if those are many, the ones that clearly add to the fit."""
+    x = x if len(rows) == x.shape[1] else x[:, rows]
+    mean = x.mean(axis=1)
+    variance = np.einsum("ij,ij->i", x, x) / len(y) - mean**2
+    chosen = np.flatnonzero(variance > 1e-14)
+    if len(chosen) <= _MOST_REGRESSORS:
+        return chosen
+    chosen, left = chosen[:0], y - y.mean()
+    # The largest that chance gives among so many, in standard errors.
+    threshold = np.sqrt(2 * np.log(len(x)))
+    for _ in range(4):
+        scores = np.abs(x @ left) / np.sqrt(np.maximum(variance, 1e-12) * (left @ left) + 1e-300)
+        scores[chosen] = 0
+        best = np.argsort(-scores)[: min(np.sum(scores > threshold), _REGRESSORS_PER_ROUND)]
+        if not len(best):
+            break
+        chosen = np.append(chosen, best)
+        own = x[chosen] - mean[chosen, None]
+        gram = own @ own.T + 1e-6 * np.eye(len(chosen))
+        left = y - y.mean() - np.linalg.solve(gram, own @ y) @ own
+    return chosen
+
+
+class _Formulas:
+    """Finds what a column nearly equals: a sum of earlier ones, or a product of their powers."""
+
+    def __init__(self, layout: Regressors, values: Array) -> None:
+        self.schema = schema = layout.schema
+        self.values, self.numbers = values.copy(), []
+        for index, column in enumerate(schema.columns):
+            if isinstance(column, Numeric) and column.axis is not None and column.period is None:
+                is_wild = np.abs(column.axis.even_place(values[:, index]).centre) > TAME
+                is_wild &= column.state_of(values[:, index]) == BODY
+                self.values[is_wild | (np.abs(values[:, index]) > 1e30), index] = np.nan
+                if (
+                    schema.formulas[index] is None
+                    and np.mean(np.isnan(self.values[:, index])) < 0.9
+                ):
+                    self.numbers.append(index)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            self.logarithms = np.log(np.where(self.values > 0, self.values, np.nan))
+        self.positive = [i for i in self.numbers if np.mean(np.isnan(self.logarithms[:, i])) < 0.3]
+        self.promising = [
+            {
+                i
+                for i, share in zip(own, explained_by_earlier(x[:, own]), strict=True)
+                if share > 0.95
+            }
+            if len(own) > 1
+            else set()
+            for own, x in ((self.numbers, self.values), (self.positive, self.logarithms))
+        ]
+
+    def of_relation(self, index: int) -> Formula | None:
+        """The sum that the column keeps up to rounding, if there is one."""
+        for relation in self.schema.restrictions[index]:
+            if isinstance(relation, Linear) and relation.slack and not relation.exact:
+                return Formula(
+                    parents=relation.columns[:-1],
+                    weights=-relation.weights[:-1],
+                    offset=-relation.offset,
+                    deviation=relation.slack / 2,
+                )
         return None
-    deviation = float(np.hypot(_trimmed_deviation(fitted[1]), column.step / 3))
-    return replace(guide, relation=fitted[0], relation_deviation=deviation)
+
+    def candidates(self, index: int, rows: Array) -> list[Formula]:
+        found, rows = [], rows[rows < len(self.values)]
+        column = as_numeric(self.schema.columns[index])
+        spaces = (self.numbers, self.values), (self.positive, self.logarithms)
+        for is_product, (own, x) in enumerate(spaces):
+            if index not in self.promising[is_product] or not len(rows):
+                continue
+            earlier, y = [other for other in own if other < index], x[rows, index]
+            if (fitted := sparse_sum(x[rows][:, earlier], y, _UNEXPLAINED)) is None:
+                continue
+            parents, weights, offset = [earlier[term] for term in fitted[0]], *fitted[1:]
+            errors = y - x[rows][:, parents] @ weights - offset
+            rounding = (
+                column.step / 3 / (max(column.median, column.step, 1e-300) if is_product else 1)
+            )
+            deviation = float(np.hypot(_trimmed_deviation(errors[~np.isnan(errors)]), rounding))
+            found.append(
+                Formula(
+                    parents=parents,
+                    weights=weights,
+                    offset=offset,
+                    deviation=deviation,
+                    is_product=bool(is_product),
+                )
+            )
+        return found
 
 
 def _ridge(x: Array, y: Array, trust: Array) -> tuple[Array, float, float]:

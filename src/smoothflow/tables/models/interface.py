@@ -1,12 +1,17 @@
 """What the questions need of a model of a table's rows."""
 
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
 
 from smoothflow.tables.parts import Array
+from smoothflow.tables.schema.conditions import Condition
 from smoothflow.tables.schema.layout import Schema
+
+NO_CONDITIONS: Mapping[int, Condition] = MappingProxyType({})
 
 
 class Sweep(NamedTuple):
@@ -23,6 +28,18 @@ class Sweep(NamedTuple):
     residuals: Array
 
 
+class Drawing(Protocol):
+    """What importance sampling needs of a `TableModel`."""
+
+    def coupled(self, unknown: Array) -> Array: ...
+
+    def draw(self, values: Array, unknown: Array, noise: Array, *, gaps: bool) -> Array: ...
+
+    def sweep(
+        self, values: Array, unknown: Array, noise: Array, *, gaps: bool, trailing: bool
+    ) -> Sweep: ...
+
+
 class TableModel(Protocol):
     """A normalised density of the modelled columns of `schema`, given the others."""
 
@@ -37,11 +54,29 @@ class TableModel(Protocol):
     def coupled(self, unknown: Array) -> Array:
         """Marks the unknown cells that cannot be drawn exactly. They precede the other ones."""
 
-    def draw(self, values: Array, unknown: Array, noise: Array, *, gaps: bool) -> Array:
-        """The rows with their unknown cells drawn from normal `noise`, as gaps too if allowed."""
+    def draw(
+        self,
+        values: Array,
+        unknown: Array,
+        noise: Array,
+        *,
+        gaps: bool,
+        within: Mapping[int, Condition] = NO_CONDITIONS,
+    ) -> Array:
+        """The rows with their unknown cells drawn from normal `noise`, as gaps too if allowed.
+
+        A model that can do so draws each column `within` its condition.
+        """
 
     def sweep(
-        self, values: Array, unknown: Array, noise: Array, *, gaps: bool, trailing: bool
+        self,
+        values: Array,
+        unknown: Array,
+        noise: Array,
+        *,
+        gaps: bool,
+        trailing: bool,
+        within: Mapping[int, Condition] = NO_CONDITIONS,
     ) -> Sweep:
         """`draw` with weights, which omit what `log_density` does from the first unknown cell.
 

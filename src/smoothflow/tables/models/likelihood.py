@@ -8,32 +8,33 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from smoothflow.families import Family
-from smoothflow.tables.models.network import NEVER, Heads
-from smoothflow.tables.schema.states import BODY, FIRST_VALUE
+from smoothflow.tables.models.features import has_body
+from smoothflow.tables.models.network import NEVER, ColumnNetworks, Heads
+from smoothflow.tables.schema.layout import Schema
+from smoothflow.tables.schema.relations import Implication, Linear, Relation, as_numeric
+from smoothflow.tables.schema.states import BODY
 
 # Narrower than this on the base's line, a cell's mass is its width times its density.
 NARROW = 0.01
 # No continuous value scores above a peak this sharp, in units of its forecast's deviation.
 LOG_CEILING = math.log(1e5)
+_LOGISTIC_DEVIATION = math.pi / math.sqrt(3)
 
 
-class Targets(NamedTuple):
-    """Cells as the likelihood takes them, each field of shape (column, row).
+class Encoded(NamedTuple):
+    """Rows as the networks and the likelihood take them. Each part is (line, row).
 
-    `low` and `high` are a cell's edges less its forecast, equal for a point. With inequalities,
-    the body is cut to [least, most] and only spikes from `first_spike` to `last_spike` can occur.
+    The lines of the others are fields for each column in turn. In `cells` they are the state, the
+    log unit and the log floor; with relations also the log masses of keeping and of ignoring them,
+    and the state and log unit of the cell's tie. In `bodies` they are the edges less the forecast,
+    and the log width. `ends` cut the bodies to what is allowed, and `forbidden` marks states.
     """
 
-    state: Tensor
-    low: Tensor
-    high: Tensor
-    log_width: Tensor
-    log_unit: Tensor
-    log_floor: Tensor
-    least: Tensor | None = None
-    most: Tensor | None = None
-    first_spike: Tensor | None = None
-    last_spike: Tensor | None = None
+    inputs: Tensor
+    cells: Tensor
+    bodies: Tensor
+    ends: Tensor
+    forbidden: Tensor
 
 
 def to_base(family: Family, heads: Heads, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -53,41 +54,99 @@ def _log_density(z: Tensor, log_slope: Tensor) -> Tensor:
     return (log_slope + 2 * logsigmoid(z) - z).clamp(max=LOG_CEILING)
 
 
-def possible_logits(logits: Tensor, targets: Targets) -> Tensor:
-    """The logits, less the states that an inequality rules out."""
-    if targets.least is None:
-        return logits
-    assert targets.most is not None
-    assert targets.first_spike is not None and targets.last_spike is not None
-    spike = torch.arange(logits.shape[1], device=logits.device)[:, None] - FIRST_VALUE
-    outside = (spike < targets.first_spike[:, None]) | (spike > targets.last_spike[:, None])
-    no_room = (targets.most <= targets.least)[:, None] & (spike == BODY - FIRST_VALUE)
-    return logits.masked_fill((outside & (spike >= 0)) | no_room, NEVER)
+def _cuts_body(relation: Relation) -> bool:
+    if isinstance(relation, Implication):
+        return len(relation.least) > 0
+    return isinstance(relation, Linear) and not relation.exact
 
 
-def cell_log_density(family: Family, heads: Heads, targets: Targets, *, cells: bool) -> Tensor:
-    """Each cell's log density before its floor is added. `cells` is False if all are points."""
-    if cells:
-        z_low, slope_low = to_base(family, heads, targets.low)
-        z_high, slope_high = to_base(family, heads, targets.high)
-        log_slope = (slope_low + slope_high) / 2
+class Likelihood:
+    """Scores all the cells of encoded rows at once. Columns are counted from the first modelled."""
+
+    def __init__(self, schema: Schema, network: ColumnNetworks) -> None:
+        self.network, self.count = network, len(schema.modelled)
+        columns, restrictions = schema.columns[schema.given :], schema.restrictions[schema.given :]
+        self.bodies = [k for k, column in enumerate(columns) if has_body(column)]
+        self.bounded = [k for k in self.bodies if any(map(_cuts_body, restrictions[k]))]
+        self.has_cells = any(as_numeric(columns[k]).has_cells for k in self.bodies)
+        self.has_ties = bool(schema.ties)
+        self.has_relations = self.has_ties or any(not r.determines for r in schema.relations)
+        self.has_states = any(schema.possible_states(i).sum() > 1 for i in schema.modelled)
+        self.has_states |= len(self.bodies) < self.count or self.has_relations
+        # The lines of `forbidden`: each column's shared states, and then the wide groups.
+        self.first_states = [network.shared * k for k in range(self.count)]
+        self.state_lines = [network.shared * self.count]
+        for group, bias in zip(network.groups, network.wide_biases, strict=True):
+            for place, k in enumerate(group):
+                self.first_states[k] = sum(self.state_lines) + place * bias.shape[1]
+            self.state_lines.append(bias.numel())
+
+    def _index(self, positions: list[int]) -> Tensor:
+        return torch.tensor(positions, dtype=torch.long, device=self.network.device)
+
+    def __call__(self, rows: Encoded, features: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Each cell's log density (column, row), and the base values of the bodies' edges."""
+        features = self.network.expand(rows.inputs) if features is None else features
+        bodies = None if len(self.bodies) == self.count else self._index(self.bodies)
+        heads, logits = self.network(features, bodies)
+        state, log_unit, log_floor, *related = rows.cells.unflatten(0, (-1, self.count))
+        in_body, edges = state == BODY, rows.bodies
+        own = log_unit
+        if self.bodies:
+            body, edges = self._log_body(heads, rows.bodies.unflatten(0, (3, -1)))
+            body = body if bodies is None else torch.zeros_like(own).index_copy(0, bodies, body)
+            own = own + torch.where(in_body, body, 0.0)
+        if not self.has_relations:
+            if self.has_states:
+                own = own + self._log_states(logits, state[:, None].long(), None)[:, 0]
+            return torch.logaddexp(own, log_floor), edges
+
+        log_kept, log_excepted, tie, log_tie_unit = related
+        states = torch.stack([state, tie], 1).long()
+        log_state, log_tie, log_allowed = self._log_states(logits, states, rows.forbidden).unbind(1)
+        kept = own = own + log_state
+        if self.bounded:
+            places = self._index([self.bodies.index(k) for k in self.bounded])
+            cut = Heads._make(part.index_select(0, places) for part in heads)
+            ends = to_base(self.network.family, cut, rows.ends.unflatten(0, (2, -1)))[0]
+            log_share = torch.zeros_like(own).index_copy(
+                0, self._index(self.bounded), _log_mass(*ends)
+            )
+            kept = own - torch.where(in_body, log_share, 0.0)
+        if self.has_ties:
+            kept = torch.logaddexp(kept, log_tie + log_tie_unit)
+        others = torch.logaddexp(own + log_excepted, log_floor)
+        return torch.logaddexp(kept - log_allowed + log_kept, others), edges
+
+    def _log_body(self, heads: Heads, fields: Tensor) -> tuple[Tensor, Tensor]:
+        """The log mass of each cell, or the log density of each point, and the base values."""
+        z, log_slopes = to_base(self.network.family, heads, fields[: 1 + self.has_cells])
+        if not self.has_cells:
+            return _log_density(z[0], log_slopes[0]) + fields[2], z
+        (low, high), log_slope = z, log_slopes.mean(0)
         with torch.no_grad():
-            reach = torch.maximum(z_high - z_low, log_slope.exp() * (targets.high - targets.low))
-        narrow = _log_density((z_low + z_high) / 2, log_slope) + targets.log_width
-        body = torch.where(reach < NARROW, narrow, _log_mass(z_low, z_high))
-    else:
-        body = _log_density(*to_base(family, heads, targets.low))
-    if targets.least is not None and targets.most is not None:
-        ends = (to_base(family, heads, end)[0] for end in (targets.least, targets.most))
-        body = body - _log_mass(*ends)
+            reach = torch.maximum(high - low, log_slope.exp() * (fields[1] - fields[0]))
+        narrow = _log_density((low + high) / 2, log_slope) + fields[2]
+        return torch.where(reach < NARROW, narrow, _log_mass(low, high)), z
 
-    state = targets.state.long()
-    logits = possible_logits(heads.logits, targets)
-    shared = state.clamp(max=logits.shape[1] - 1)[:, None]
-    log_state = logits.log_softmax(1).gather(1, shared)[:, 0]
-    if heads.wide_logits:
-        rows = list(log_state)
-        for column, wide in heads.wide_logits.items():
-            rows[column] = wide.log_softmax(0).gather(0, state[column][None])[0]
-        log_state = torch.stack(rows)
-    return log_state + torch.where(state == BODY, body, 0.0) + targets.log_unit
+    def _log_states(self, logits: list[Tensor], states: Tensor, forbidden: Tensor | None) -> Tensor:
+        """The log probabilities of `states` (column, field, row), and then of all allowed ones."""
+        groups = [None, *map(self._index, self.network.groups)]
+        masks = [None] * len(groups) if forbidden is None else forbidden.split(self.state_lines)
+        result = states
+        for group, own, mask in zip(groups, logits, masks, strict=True):
+            log_shares = own.log_softmax(1)
+            chosen = states.clamp(max=own.shape[1] - 1) if group is None else states[group]
+            found = log_shares.gather(1, chosen)
+            if mask is not None:
+                allowed = log_shares.masked_fill(mask.unflatten(0, own.shape[:2]), NEVER)
+                found = torch.cat([found, allowed.logsumexp(1, True).clamp(min=-1e4)], 1)
+            result = found if group is None else result.index_copy(0, group, found)
+        return result
+
+    def residuals(self, edges: Tensor) -> Tensor:
+        """How many standard deviations off each body's cell lies, from its edges' base values."""
+        low, high = edges[0], edges[-1]
+        # An outermost cell runs on for ever, and stands for a value near its inner edge.
+        centre = torch.where(low < -1e4, (high - 1).clamp(max=0), (low + high) / 2)
+        return torch.where(high > 1e4, (low + 1).clamp(min=0), centre) / _LOGISTIC_DEVIATION

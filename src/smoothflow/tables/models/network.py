@@ -1,21 +1,23 @@
 """One small network for each column, all evaluated at once by batched matrix products."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+import math
+from itertools import groupby
+from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from smoothflow.families import Family
+from smoothflow.kernels import use_kernels
 from smoothflow.layers.column_networks import run_networks
 from smoothflow.storage import stored
 from smoothflow.tables.models.features import INDICATOR, WAVE
 from smoothflow.tables.parts import Array
-from smoothflow.tables.schema.limits import MOST_SPIKES
 
 # The logarithm of zero, kept finite so that gradients are too.
 NEVER = -1e30
-_MOST_SHARED_STATES = 2 + MOST_SPIKES
+MOST_SHARED_STATES = 8
 _LOG_SCALE_BOUND = 10.0
 # Gives the logistic base about unit variance.
 _FIRST_LOG_SCALE = 0.55
@@ -24,26 +26,39 @@ _OUTPUT_GAIN = 0.5
 
 
 class Heads(NamedTuple):
-    """The networks' outputs, each of shape (column, ..., row)."""
+    """What places the bodies of columns, each of shape (column, ..., row)."""
 
     shift: Tensor
     log_scale: Tensor
     raw: Tensor
-    logits: Tensor
-    wide_logits: dict[int, Tensor]
     base_scale: Tensor
+
+
+def wide_groups(sizes: list[int]) -> list[list[int]]:
+    """The columns with many states, in groups of like size that share one padded output layer."""
+
+    def size_class(column: int) -> int:
+        return math.ceil(math.log(sizes[column] / MOST_SHARED_STATES, 3))
+
+    wide = sorted((k for k, size in enumerate(sizes) if size > MOST_SHARED_STATES), key=size_class)
+    return [list(group) for _, group in groupby(wide, key=size_class)]
+
+
+def _zeros(*shape: int) -> Tensor:
+    return torch.zeros(shape, dtype=torch.float32)
 
 
 @stored("table_networks")
 class ColumnNetworks(nn.Module):
     """Network k sees the first `reach[k]` features, and shares no weight with the others.
 
-    `features` has one row for each `Feature`. `logits[k]` holds column k's first state logits,
-    NEVER for a state that cannot occur. Columns with many states have output layers of their own.
+    `features` has one row for each `Feature`, and column k has `sizes[k]` states. All weights are
+    zero until `initialize` is called.
     """
 
     mask: Tensor
     features: Tensor
+    sources: Tensor
     base_scale: Tensor
 
     def __init__(
@@ -51,100 +66,135 @@ class ColumnNetworks(nn.Module):
         *,
         features: Array,
         reach: list[int],
-        logits: list[Array],
+        sizes: list[int],
         family: Family,
         width: int,
         depth: int,
     ) -> None:
         super().__init__()
-        self._arguments = {"features": features, "reach": reach, "logits": logits}
-        self.reach, self.family, self.width, self.depth = reach, family, width, depth
-        self.sources = features[:, 0]
-        self.sizes = [len(each) for each in logits]
-        self.wide = [k for k, size in enumerate(self.sizes) if size > _MOST_SHARED_STATES]
-        shared = max(size if size <= _MOST_SHARED_STATES else 2 for size in self.sizes)
+        self.listed, self.reach, self.sizes = features, reach, sizes
+        self.family, self.width, self.depth, self.dropout = family, width, depth, 0.0
+        self.groups = wide_groups(sizes)
+        self.shared = max(size if size <= MOST_SHARED_STATES else 2 for size in sizes)
         count, spec = len(reach), torch.tensor(features, dtype=torch.float32).reshape(-1, 5)
         mask = (torch.arange(len(spec)) < torch.tensor(reach)[:, None])[:, None].float()
         self.register_buffer("features", spec, persistent=False)
+        self.register_buffer("sources", spec[:, 0].long(), persistent=False)
         self.register_buffer("mask", mask, persistent=False)
-        self.register_buffer("base_scale", torch.ones(count, 1))
+        self.register_buffer("base_scale", 1 + _zeros(count, 1))
 
-        gates = spec[:, 4] * mask
-        # Indicators are mostly zero, so they add little to a unit's variance.
-        energy = (gates.square() * torch.where(spec[:, 1] == INDICATOR, 0.1, 1.0)).sum(2, True)
-        first = torch.randn(count, width + 2, len(spec)) * mask / (energy + 1).sqrt()
-        # The last two rows skip the hidden layers, and add to the shift and the log scale.
-        first[:, width:] = 0
-        self.gates, self.first = nn.Parameter(gates), nn.Parameter(first)
-        outputs = 2 + family.n_params + shared
-        hidden = [torch.randn(count, width, width) / width**0.5 for _ in range(depth - 1)]
-        self.weights = nn.ParameterList([*hidden, torch.zeros(count, outputs, width)])
-        biases = [torch.randn(count, width + 2) / 2, *(torch.zeros(count, width) for _ in hidden)]
-        biases[0][:, width:] = 0
-        self.biases = nn.ParameterList([*biases, torch.zeros(count, outputs)])
-        self.wide_weights = nn.ParameterList(torch.zeros(self.sizes[k], width) for k in self.wide)
-        self.wide_biases = nn.ParameterList(
-            torch.tensor(logits[k], dtype=torch.float32) for k in self.wide
-        )
-        last = self.biases[-1].data
-        last[:, 1], last[:, -shared:] = _FIRST_LOG_SCALE, NEVER
-        for k, size in enumerate(self.sizes):
-            if k not in self.wide:
-                last[k, outputs - shared :][:size] = torch.tensor(logits[k])
+        # The first layer's last two rows skip the hidden layers, and add to shift and log scale.
+        self.gates = nn.Parameter(spec[:, 4] * mask)
+        self.first = nn.Parameter(_zeros(count, width + 2, len(spec)))
+        outputs = [width] * (depth - 1) + [2 + family.n_params + self.shared]
+        self.weights = nn.ParameterList(_zeros(count, size, width) for size in outputs)
+        self.biases = nn.ParameterList(_zeros(count, size) for size in [width + 2, *outputs])
+        shapes = [(len(group), max(sizes[k] for k in group)) for group in self.groups]
+        self.wide_weights = nn.ParameterList(_zeros(*shape, width) for shape in shapes)
+        self.wide_biases = nn.ParameterList(_zeros(*shape) for shape in shapes)
+        self._settled: tuple[object, list[Tensor]] | None = None
 
     def arguments(self) -> dict[str, Any]:
-        return self._arguments | {"family": self.family, "width": self.width, "depth": self.depth}
+        names = ("reach", "sizes", "family", "width", "depth")
+        return {"features": self.listed} | {name: getattr(self, name) for name in names}
+
+    @torch.no_grad()
+    def initialize(self, logits: list[Array], raw: Tensor, generator: torch.Generator) -> None:
+        """Random hidden layers, under heads that give the family `raw` and the states `logits`."""
+        # Indicators are mostly zero, so they add little to a unit's variance.
+        activity = 1 - 0.9 * (self.features[:, 1] == INDICATOR).float()
+        energy = (self.gates.square() * activity).sum(2, True)
+        self.first.normal_(generator=generator).mul_(self.mask / (energy + 1).sqrt())
+        self.biases[0].normal_(std=0.5, generator=generator)
+        self.first[:, self.width :], self.biases[0][:, self.width :] = 0, 0
+        for weight in list(self.weights)[:-1]:
+            weight.normal_(std=self.width**-0.5, generator=generator)
+        last = self.biases[-1]
+        last[:, 1], last[:, 2 : 2 + len(raw)] = _FIRST_LOG_SCALE, raw
+        for column, own in enumerate(logits):
+            padded = self._logit_layer(column)[1]
+            padded.fill_(NEVER)[: len(own)] = torch.from_numpy(own)
+
+    def _logit_layer(self, column: int) -> tuple[Tensor, Tensor]:
+        """Views of the weights and biases that give one column's logits."""
+        for group, weight, bias in zip(
+            self.groups, self.wide_weights, self.wide_biases, strict=True
+        ):
+            if column in group:
+                return weight[group.index(column)], bias[group.index(column)]
+        return self.weights[-1][column, -self.shared :], self.biases[-1][column, -self.shared :]
 
     @property
     def device(self) -> torch.device:
         return self.mask.device
 
-    def start_from(self, raw: Tensor) -> None:
-        """Give every column's family these raw parameters, until training moves them."""
-        self.biases[-1].data[:, 2 : 2 + len(raw)] = raw
-
-    def owned_by(self, column: int) -> Iterator[Tensor]:
-        """Views of the weights of one column's network."""
-        for parameter in (self.gates, self.first, *self.weights, *self.biases):
-            yield parameter.data[column]
-        if column in self.wide:
-            yield self.wide_weights[self.wide.index(column)].data
-            yield self.wide_biases[self.wide.index(column)].data
+    @torch.no_grad()
+    def copy_columns(self, source: Self, chosen: Tensor) -> None:
+        """Take the networks that `chosen` marks from another model of the same shape."""
+        own = dict(self.named_parameters())
+        for name, weight in source.named_parameters():
+            marks = chosen[self.groups[int(name[-1])]] if name.startswith("wide") else chosen
+            own[name][marks] = weight[marks]
 
     def expand(self, inputs: Tensor, which: slice = slice(None), first_input: int = 0) -> Tensor:
         """Features, of shape (feature, row), from inputs of shape (input, row)."""
-        source, shape, frequency, mark, _ = self.features[which].T[:, :, None]
-        x = inputs.to(self.device)[source[:, 0].long() - first_input]
-        x = torch.where(shape == WAVE, torch.addcmul(mark, x, frequency).sin_(), x)
-        return torch.where(shape == INDICATOR, x == mark, x)
+        _, shape, frequency, mark, _ = self.features[which].T[:, :, None]
+        x = inputs.to(self.device).index_select(0, self.sources[which] - first_input)
+        shapes = self.listed[which, 1]
+        if np.any(shapes == WAVE):
+            x = torch.where(shape == WAVE, torch.addcmul(mark, x, frequency).sin_(), x)
+        return torch.where(shape == INDICATOR, x == mark, x) if np.any(shapes == INDICATOR) else x
 
-    def forward(self, features: Tensor, column: int | None = None) -> Heads:
-        """The heads of every column, or of one column from the features that it sees."""
-        own = slice(None) if column is None else slice(column, column + 1)
+    def train(self, mode: bool = True) -> Self:
+        self._settled = None
+        return super().train(mode)
 
-        def part(parameter: Tensor) -> Tensor:
-            return parameter if column is None else parameter[own]
+    def _layers(self) -> list[Tensor]:
+        """Each layer's weights and biases. Outside training they are worked out once."""
+        is_settled = not (self.training or torch.is_grad_enabled() or torch.compiler.is_exporting())
+        stamp = is_settled and (self.first._version, self.first.data_ptr())
+        if is_settled and self._settled is not None and self._settled[0] == stamp:
+            return self._settled[1]
+        *inner, last = self.weights
+        first = self.first * (self.gates * self.mask)
+        pairs = zip((first, *inner, last * _OUTPUT_GAIN), self.biases, strict=True)
+        layers = [each for pair in pairs for each in pair]
+        if is_settled:
+            self._settled = stamp, layers
+        return layers
 
-        reach, wide = self.reach[own], [k for k in self.wide if column in (None, k)]
-        *inner, last = map(part, self.weights)
-        first = part(self.first) * (part(self.gates) * part(self.mask))
-        pairs = zip((first, *inner, last * _OUTPUT_GAIN), map(part, self.biases), strict=True)
-        weights = [each for pair in pairs for each in pair]
-        exposed = [k - (column or 0) for k in wide]
-        output, hidden = run_networks(features, weights, reach, exposed)
+    def _split(self, output: Tensor, base_scale: Tensor) -> Heads:
+        shift, log_scale, raw = output.split([1, 1, self.family.n_params], 1)
+        log_scale = _LOG_SCALE_BOUND * torch.tanh(log_scale.squeeze(1) / _LOG_SCALE_BOUND)
+        return Heads(shift.squeeze(1), log_scale, raw, base_scale)
 
-        n_params = self.family.n_params
-        shift, log_scale, raw, logits = output.split(
-            [1, 1, n_params, output.shape[1] - 2 - n_params], 1
+    def forward(self, features: Tensor, bodies: Tensor | None) -> tuple[Heads, list[Tensor]]:
+        """The heads of the columns in `bodies`, or of all, and logits (column, state, row).
+
+        The first logits are those of all columns, and then come those of each wide group.
+        """
+        exposed = [column for group in self.groups for column in group]
+        dropout = self.dropout if self.training else 0.0
+        output, hidden = run_networks(
+            features, self._layers(), self.reach, exposed, dropout=dropout
         )
-        log_scale = _LOG_SCALE_BOUND * torch.tanh(log_scale / _LOG_SCALE_BOUND)
-        wide_logits = {}
-        for k, layer in zip(wide, hidden, strict=True):
-            place = self.wide.index(k)
-            weight, bias = self.wide_weights[place], self.wide_biases[place]
-            wide_logits[k] = torch.addmm(bias[:, None], weight, layer, alpha=_OUTPUT_GAIN)
-        if column is not None:
-            logits = wide_logits.pop(column)[None] if wide else logits[:, : self.sizes[column]]
-        return Heads(
-            shift.squeeze(1), log_scale.squeeze(1), raw, logits, wide_logits, self.base_scale[own]
-        )
+        placing, *logits = output.split([output.shape[1] - self.shared, self.shared], 1)
+        layers = hidden.split([len(group) for group in self.groups]) if exposed else ()
+        for layer, weight, bias in zip(layers, self.wide_weights, self.wide_biases, strict=True):
+            logits.append(torch.baddbmm(bias[..., None], weight, layer, alpha=_OUTPUT_GAIN))
+        if bodies is None:
+            return self._split(placing, self.base_scale), logits
+        return self._split(placing.index_select(0, bodies), self.base_scale[bodies]), logits
+
+    def one_column(self, features: Tensor, column: int) -> tuple[Heads, Tensor]:
+        """A column's heads, and its logits (state, row), from the features that it sees."""
+        own, size = slice(column, column + 1), self.sizes[column]
+        layers = [layer[own] for layer in self._layers()]
+        # One network is a few large products, which a script of its own would not speed up.
+        with use_kernels(False):
+            output, hidden = run_networks(features, layers, self.reach[own], [0])
+        logits = output[0, -self.shared :]
+        if size > MOST_SHARED_STATES:
+            weight, bias = self._logit_layer(column)
+            logits = torch.addmm(bias[:, None], weight, hidden[0], alpha=_OUTPUT_GAIN)
+        return self._split(output[:, : -self.shared], self.base_scale[own]), logits[:size]

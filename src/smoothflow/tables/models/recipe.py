@@ -12,7 +12,7 @@ class Recipe:
     width: int
     depth: int
     members: int
-    starting_raw_width: float
+    member_width: float
     octaves: int
     batch_size: int
     learning_rate: float
@@ -21,6 +21,7 @@ class Recipe:
     """The weight of the penalty on fine features."""
     noise: float
     """The deviation of the noise on cells at the start of training, in standardised units."""
+    dropout: float
     optimizer: str
 
 
@@ -38,7 +39,7 @@ def choose_recipe(rows: int, columns: int, modelled: int, seconds: float | None)
         width=width if modelled <= 200 else 16,
         depth=2 if is_small else 3,
         members=4 if is_small else 32 if is_dense else 12,
-        starting_raw_width=-2.0 if is_dense else 0.0,
+        member_width=0.16 if is_dense else 1.0,
         octaves=octaves,
         batch_size=batch_size,
         learning_rate=5e-3 if is_small or is_long or width > 64 else 1e-2,
@@ -46,6 +47,7 @@ def choose_recipe(rows: int, columns: int, modelled: int, seconds: float | None)
         # The gradient that noise alone gives a weight falls as the root of the rows.
         sparsity=(0.1 if is_dense else 0.4) / rows**0.5,
         noise=min(0.25, 2.2 / rows**0.5) if is_small else 0.0,
+        dropout=0.0,
         # SOAP learns faster, and so also overfits a shorter table sooner.
         optimizer="soap" if is_long and modelled <= 30 else "adamw",
     )

@@ -1,5 +1,6 @@
 """Whole-row flows, for continuous columns without gaps."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,11 +12,12 @@ from smoothflow.families import Family
 from smoothflow.flows import Flow, autoregressive_flow, coupling_flow, radial_flow
 from smoothflow.messages import Message, Option
 from smoothflow.storage import stored
+from smoothflow.tables.arrays import to_tensor
 from smoothflow.tables.models.column_model import chunks
-from smoothflow.tables.models.interface import Sweep
+from smoothflow.tables.models.interface import NO_CONDITIONS, Sweep
 from smoothflow.tables.parts import Array, Part
-from smoothflow.tables.schema.axes import Ruler
 from smoothflow.tables.schema.columns import Numeric
+from smoothflow.tables.schema.conditions import Condition
 from smoothflow.tables.schema.layout import Schema
 from smoothflow.tables.schema.states import BODY, LOG_IMPOSSIBLE
 from smoothflow.tables.splitting import Budget, Rows
@@ -44,7 +46,7 @@ class RowModel(Part):
         self.columns = [
             c for c in self.schema.columns[self.schema.given :] if isinstance(c, Numeric)
         ]
-        self.rulers = [column.axis for column in self.columns if isinstance(column.axis, Ruler)]
+        self.axes = [column.axis for column in self.columns if column.axis is not None]
 
     def move_to(self, device: torch.device) -> None:
         self.flow.to(device)
@@ -59,28 +61,35 @@ class RowModel(Part):
 
         With `random`, a rounded value is spread over its cell, so that ties cannot be learned.
         """
-        latent, log_slopes = np.empty((2, len(values), len(self.rulers)))
-        for place, (column, ruler) in enumerate(zip(self.columns, self.rulers, strict=True)):
-            x = values[:, self.schema.given + place]
+        latent, log_slopes = [], []
+        for index, (column, axis) in enumerate(
+            zip(self.columns, self.axes, strict=True), self.schema.given
+        ):
+            x = values[:, index]
             cells = column.encode(x)
-            position = ruler.position(ruler.snap(np.nan_to_num(x, nan=column.median)))
+            position = axis.position(axis.snap(np.where(np.isnan(x), column.median, x)))
             if random is not None:
-                position = position + ruler.step * random.uniform(-0.499, 0.499, len(x))
-            latent[:, place], log_slope = ruler.scale.forward(position)
+                position = position + axis.step * random.uniform(-0.499, 0.499, len(x))
+            own, log_slope = axis.scaled(position)
             is_inside = (cells.state == BODY) & np.isfinite(cells.place.log_unit)
-            log_slopes[:, place] = np.where(is_inside, log_slope, -np.inf)
-        return latent, log_slopes
+            latent.append(own)
+            log_slopes.append(np.where(is_inside, log_slope, -np.inf))
+        return np.stack(latent).T, np.stack(log_slopes).T
+
+    def with_floor(self, values: Array, score: Array, log_slopes: Array) -> Array:
+        """The rows' log densities, from the flow's `score` of their latent values."""
+        floor = sum(
+            column.encode(values[:, index]).log_floor
+            for index, column in enumerate(self.columns, self.schema.given)
+        )
+        return np.logaddexp(score + np.sum(log_slopes, axis=1), floor)
 
     @torch.no_grad()
     def _score(self, values: Array, latent: Array, log_slopes: Array) -> tuple[Array, Array]:
-        codes, log_det = self.flow.to_latent(torch.from_numpy(latent), self.context(values))
-        score = (self.flow.base.log_prob(codes) + log_det).cpu().numpy() + log_slopes.sum(axis=1)
-        floor = sum(
-            column.encode(cells).log_floor
-            for column, cells in zip(self.columns, values.T[self.schema.given :], strict=True)
-        )
+        codes, log_det = self.flow.to_latent(to_tensor(latent), self.context(values))
+        score = (self.flow.base.log_prob(codes) + log_det).cpu().numpy()
         penalty = LOG_IMPOSSIBLE * self.schema.is_impossible(values)
-        return np.logaddexp(score, floor) + penalty, codes.cpu().numpy()
+        return self.with_floor(values, score, log_slopes) + penalty, codes.cpu().numpy()
 
     def log_density(self, values: Array, start: Array | None = None) -> Array:
         total = np.empty(len(values))
@@ -101,16 +110,31 @@ class RowModel(Part):
             latent[is_free] = (
                 self.flow.to_data(codes, self.context(values[is_free]))[0].cpu().numpy()
             )
-        for place, (column, ruler) in enumerate(zip(self.columns, self.rulers, strict=True)):
+        for place, (column, axis) in enumerate(zip(self.columns, self.axes, strict=True)):
             rows = unknown[:, given + place]
-            values[rows, given + place] = column.spelled(ruler.value_at(latent[rows, place]))
+            values[rows, given + place] = column.spelled(axis.value_at(latent[rows, place]))
         return values, latent
 
-    def draw(self, values: Array, unknown: Array, noise: Array, *, gaps: bool) -> Array:
+    def draw(
+        self,
+        values: Array,
+        unknown: Array,
+        noise: Array,
+        *,
+        gaps: bool,
+        within: Mapping[int, Condition] = NO_CONDITIONS,
+    ) -> Array:
         return self._propose(values, unknown, noise)[0]
 
     def sweep(
-        self, values: Array, unknown: Array, noise: Array, *, gaps: bool, trailing: bool
+        self,
+        values: Array,
+        unknown: Array,
+        noise: Array,
+        *,
+        gaps: bool,
+        trailing: bool,
+        within: Mapping[int, Condition] = NO_CONDITIONS,
     ) -> Sweep:
         values, proposed = self._propose(values, unknown, noise)
         latent, log_slopes = self.latent(values)
@@ -141,12 +165,12 @@ def _context(schema: Schema, values: Array) -> Tensor | None:
         parts += [cells.state == state for state in np.flatnonzero(column.possible_states)[1:]]
         if column.possible_states[BODY]:
             parts.append(np.clip(cells.place.centre, -TAME, TAME))
-    return torch.from_numpy(np.column_stack(parts).astype(np.float32)) if parts else None
+    return to_tensor(np.stack(parts, dtype=np.float64).T) if parts else None
 
 
 def _refuse_unless_continuous(schema: Schema, name: str) -> None:
     remedy = Message("leave it out with ", Option("columns"), ", or use the default model")
-    if schema.inequalities:
+    if schema.relations:
         raise ValueError(f"The {name} model cannot keep rules between columns: use the default one")
     for column in schema.columns[schema.given :]:
         if not isinstance(column, Numeric) or column.axis is None:

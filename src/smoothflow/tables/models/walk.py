@@ -1,163 +1,283 @@
 """Rows on their way through the per-column model, one column at a time."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from torch import Tensor
 
+from smoothflow.tables.arrays import array_like, to_tensor
 from smoothflow.tables.models import features
-from smoothflow.tables.models.conditional import Conditional, latent_range, shares_of, standardised
-from smoothflow.tables.models.guides import Design
-from smoothflow.tables.models.likelihood import Targets, cell_log_density, possible_logits, to_base
+from smoothflow.tables.models.conditional import (
+    Conditional,
+    fitting_states,
+    latent_range,
+    standardised,
+)
+from smoothflow.tables.models.design import Design
+from smoothflow.tables.models.hiding import as_hidden
+from smoothflow.tables.models.likelihood import Encoded
 from smoothflow.tables.models.network import NEVER, Heads
 from smoothflow.tables.parts import Array
-from smoothflow.tables.schema.axes import Levels
 from smoothflow.tables.schema.columns import Numeric
-from smoothflow.tables.schema.formulas import Sum
-from smoothflow.tables.schema.layout import Schema
-from smoothflow.tables.schema.scales import FAR
-from smoothflow.tables.schema.states import BODY, GAP, LOG_RESERVE, Cells
+from smoothflow.tables.schema.relations import Allowed, as_numeric, points_of
+from smoothflow.tables.schema.states import BODY, FIRST_VALUE, GAP, LOG_RESERVE, Cells
 
 if TYPE_CHECKING:
     from smoothflow.tables.models.column_model import ColumnModel
 
 # Far below the reserve, so that a condition on a determined column is met, however rare it is.
-_LOG_MISMATCH = 2 * LOG_RESERVE
-_LOGISTIC_DEVIATION = np.pi / np.sqrt(3)
-
-
-def has_cells(schema: Schema, index: int) -> bool:
-    column = schema.columns[index]
-    return isinstance(column, Numeric) and (column.step > 0 or isinstance(column.axis, Levels))
+LOG_MISMATCH = 2 * LOG_RESERVE
 
 
 class Walk:
-    """Some rows on their way through the columns: `open` one, settle its cells, `close` it."""
+    """Some rows on their way through the columns: `open` one, settle its cells, `close` it.
 
-    def __init__(self, model: "ColumnModel", values: Array, *, expand: bool = False) -> None:
-        self.schema, self.guides, self.network = model.schema, model.guides, model.network
-        self.values, self.design = values, Design(model.schema, values)
-        self.starts = np.cumsum([0, *map(features.input_count, self.schema.columns)])
-        self.inputs = torch.empty(self.starts[-1], len(values))
-        size = len(self.network.features), len(values)
-        self.features = torch.empty(size, device=self.network.device) if expand else None
-        self.feature_starts = np.searchsorted(self.network.sources, self.starts)
+    If it `records`, it gathers the cells as the likelihood takes them, for `encoded`.
+    """
+
+    def __init__(self, model: "ColumnModel", values: Array, *, records: bool) -> None:
+        self.model, self.schema, self.network = model, model.schema, model.network
+        self.values, self.design = values, Design(model.regressors, values)
+        self.records, self.zeros = records, np.zeros_like(values[:, 0])
+        self.inputs: list[Array] = []
+        self._expanded = 0
+        self._features: torch.Tensor | None = None
+        self.fits: Array | None = None
+        self.ends: Array | None = None
+        self._cells: list[list[Array]] = []
+        self._bodies: list[list[Array]] = []
+        self._ends: list[Array] = []
+        self._forbidden: dict[int, Array] = {}
 
     def open(self, index: int) -> None:
-        self.index, self.column, guide = index, self.schema.columns[index], self.guides[index]
-        self.forecast = self.design.forecast(index, guide)
-        leads = guide is not None and guide.leads
-        self.mean, self.deviation = self.forecast if leads else self.design.forecast(index, None)
-        self.allowed = self.schema.allowed_range(self.values, index)
-        self.determined = self.schema.determined(self.values, index)
+        """Work out what the earlier cells say of a column, short of running its network."""
+        self.index, self.column = index, self.schema.columns[index]
+        self.axis = self.column.axis if isinstance(self.column, Numeric) else None
+        guide = self.model.guides[index]
+        self.mean, self.deviation = self.forecast = self.design.forecast(index, guide)
+        if guide is not None and not guide.leads:
+            self.mean, self.deviation = self.design.forecast(index, None)
+        elif self.axis is not None and self.axis.heaps is not None:
+            self.mean, self.deviation = self.axis.heaps.carry(*self.forecast)
+        self.allowed = self.schema.allowed(self.values, index)
+        self.points, self.fits, self.ends = points_of(self.column)[:, None], None, None
+        allowed = self.allowed
+        if self.schema.ties_of[index] or allowed.states is not None or allowed.body_range:
+            self._restrict()
 
-    def cells(self) -> Cells:
-        return self.column.encode(self.values[:, self.index])
+    def _restrict(self) -> None:
+        """Find the states that fit, and the latent ends of the body."""
+        available = self._add_ties()
+        fits, self.ends = self._room(self.allowed, available)
+        possible = self.schema.possible_states(self.index)[:, None]
+        self.is_stuck = ~np.any(fits & possible, axis=0)
+        if self.is_stuck.any():
+            # Found relations can contradict each other in a row unlike any seen. They then yield.
+            declared = self.schema.allowed(self.values, self.index, declared=True)
+            if self.allowed.body_range is not None:
+                ends = declared.body_range or (-np.inf, np.inf)
+                low, high = map(np.where, [self.is_stuck] * 2, ends, self.allowed.body_range)
+                self.allowed.body_range = declared.body_range = low, high
+            spare, self.ends = self._room(declared, available)
+            fits = np.where(self.is_stuck, spare, fits)
+        self.fits = fits
 
-    def close(self, cells: Cells) -> None:
-        index, (mean, deviation) = self.index, self.forecast
-        seen = self.design.record(index, cells, mean, deviation)
-        novelty = (seen - mean) / deviation if self.determined is None else 0 * seen
-        inputs = features.inputs_of(self.column, self.values[:, index], cells, seen, novelty)
-        first, stop = self.starts[index : index + 2]
-        self.inputs[first:stop] = torch.from_numpy(np.stack(inputs))
-        if self.features is not None:
-            own = slice(*self.feature_starts[index : index + 2])
-            self.features[own] = self.network.expand(self.inputs[first:stop], own, int(first))
+    def _add_ties(self) -> list[Array]:
+        """Add the ties' values to `points`, and mark where each is a new value of the body."""
+        available, values = list[Array](), list[Array]()
+        for tie in self.schema.ties_of[self.index]:
+            column = as_numeric(self.column)
+            total = tie.solve(self.schema.columns, self.values, self.index)
+            value = np.where(np.isnan(total), column.median, column.snap(total))
+            is_new = (np.abs(value - total) <= tie.slack) & (column.state_of(value) == BODY)
+            for other, is_offered in zip(values, available, strict=True):
+                is_new = is_new & ~(is_offered & (other == value))
+            available.append(is_new)
+            values.append(value)
+        if values:
+            self.points = np.concatenate([self.points + self.zeros, np.stack(values)])
+        return available
 
-    def heads(self) -> Heads:
-        assert self.features is not None
-        heads = self.network(self.features, self.index - self.schema.given)
-        return Heads._make(part.cpu() if isinstance(part, Tensor) else part for part in heads)
-
-    def _bounds(self) -> list[Array]:
-        if self.allowed is None or not isinstance(self.column, Numeric):
-            return [np.full(len(self.values), end) for end in (-FAR, FAR, 0, FAR)]
-        ends = latent_range(self.column, self.allowed)
-        return [
-            *(standardised(end, self.mean, self.deviation) for end in ends),
-            np.searchsorted(self.column.spikes, self.allowed[0]),
-            np.searchsorted(self.column.spikes, self.allowed[1], side="right") - 1,
-        ]
-
-    def targets(self, cells: Cells, *, bounded: bool) -> Tensor:
-        """The fields of `Targets` for this column, of shape (field, row)."""
-        place, log_floor, own = cells.place, cells.log_floor, self.values[:, self.index]
-        low, high = (standardised(x, self.mean, self.deviation) for x in (place.low, place.high))
-        width = (place.high - place.low) / self.deviation
-        log_unit = place.log_unit
-        if not has_cells(self.schema, self.index):
-            log_unit = log_unit - np.where(cells.state == BODY, np.log(self.deviation), 0.0)
-        log_width = (
-            np.log(np.maximum(width, 1e-300)) if has_cells(self.schema, self.index) else 0 * low
-        )
-        if self.allowed is not None:
-            slack = 1e-4 * getattr(self.column, "step", 0.0)
-            outside = (own < self.allowed[0] - slack) | (own > self.allowed[1] + slack)
-            log_unit = np.where(outside, NEVER, log_unit)
-        if self.determined is not None:
-            # A determined cell's score needs no network, so it takes the floor's place.
-            settled, gaps = ~np.isnan(self.determined), self.column.gaps
-            agrees = self.schema.agrees(self.values, self.index, self.determined)
-            score = np.where(agrees, np.log1p(-gaps), _LOG_MISMATCH)
-            score = np.where(cells.state == GAP, np.log(gaps) if gaps else LOG_RESERVE, score)
-            log_unit, log_floor = (
-                np.where(settled, NEVER, log_unit),
-                np.where(settled, score, log_floor),
+    def _room(self, allowed: Allowed, ties: list[Array]) -> tuple[Array, Array | None]:
+        count, ends = FIRST_VALUE + self.points.shape[0], None
+        fits = fitting_states(allowed, self.points, count, self.zeros)
+        if allowed.body_range is not None and self.axis is not None:
+            ends = latent_range(self.axis, *allowed.body_range)
+            fits[BODY] = fits[BODY] & (ends[1] > ends[0])
+        for state, is_available in enumerate(ties, count - len(ties)):
+            fits[state] = (
+                fits[state]
+                & is_available
+                & _inside(self.points[state - FIRST_VALUE], allowed.body_range)
             )
-        fields = [cells.state, low, high, log_width, np.maximum(log_unit, NEVER), log_floor]
-        return torch.from_numpy(np.stack(fields + (self._bounds() if bounded else []))).float()
+        return fits, ends
 
-    def score(self, heads: Heads, cells: Cells) -> tuple[Array, Array]:
-        """The cells' log densities, and how many standard deviations off the numbers lie."""
-        targets = Targets(*self.targets(cells, bounded=self.allowed is not None)[:, None])
-        family = self.network.family
-        bare = cell_log_density(family, heads, targets, cells=has_cells(self.schema, self.index))
-        score = torch.logaddexp(bare, targets.log_floor)[0].numpy()
-        if not isinstance(self.column, Numeric):
-            return score, np.zeros(len(score))
-        centre = standardised(cells.place.centre, self.mean, self.deviation)
-        base = to_base(family, heads, torch.from_numpy(centre).float()[None])[0][0].numpy()
-        is_informative = (cells.state == BODY) & np.isfinite(cells.place.log_unit)
-        return score, np.where(is_informative, base / _LOGISTIC_DEVIATION, 0.0)
+    def close(self) -> None:
+        """Take the column's cells as they now stand."""
+        index, (mean, deviation), own = self.index, self.forecast, self.values[:, self.index]
+        cells = self.column.encode(own)
+        if index < self.schema.given and self.model.input_shares is not None:
+            cells = as_hidden(self.column, cells)
+        tie = self._tie_of(own)
+        if self.records and index >= self.schema.given:
+            self._record(cells, own, tie)
+        seen = self.design.record(index, cells, mean, deviation)
+        novelty = (seen - mean) / deviation if self.allowed.value is None else self.zeros
+        self.inputs += features.inputs_of(self.column, own, cells, seen, novelty, tie)
 
-    def conditional(self, heads: Heads) -> Conditional:
-        logits = heads.logits
-        if self.allowed is not None:
-            bounds = torch.from_numpy(np.stack(self._bounds())).float()[:, None]
-            logits = possible_logits(logits, Targets(*[bounds[0]] * 6, *bounds))
-        shares, gap = shares_of(logits[0])
-        if self.determined is not None:
-            gap = np.where(np.isnan(self.determined), gap, self.column.gaps)
+    def _tie_of(self, own: Array) -> Array | None:
+        """The state of the tie that each cell meets, or zero."""
+        ties, found = self.schema.ties_of[self.index], None
+        for state, tie in enumerate(ties, FIRST_VALUE + self.points.shape[0] - len(ties)):
+            assert self.fits is not None and tie.slack is not None
+            is_met = self.fits[state] & (
+                np.abs(own - self.points[state - FIRST_VALUE]) <= tie.slack
+            )
+            found = np.where(is_met, state, 0 if found is None else found)
+        return found
+
+    def _record(self, cells: Cells, own: Array, tie: Array | None) -> None:
+        likelihood, column = self.model.likelihood, self.index - self.schema.given
+        place, log_unit, log_floor = cells.place, cells.place.log_unit, cells.log_floor
+        step = getattr(self.column, "step", 0.0)
+        if self.axis is not None:
+            edges = np.stack([place.low, place.high])
+            log_width = -np.log(self.deviation)
+            if as_numeric(self.column).has_cells:
+                log_width = log_width + np.log(
+                    np.where(place.high > place.low, place.high - place.low, 1.0)
+                )
+            self._bodies.append([*standardised(edges, self.mean, self.deviation), log_width])
+        if column in likelihood.bounded:
+            assert self.ends is not None
+            self._ends.append(standardised(self.ends, self.mean, self.deviation))
+        if tie is not None:
+            # Beside a tie's mass, the density at that very point counts for nothing.
+            is_point = (tie > 0) & (place.high <= place.low) & (step == 0)
+            log_unit = np.where(is_point, NEVER, log_unit)
+        log_kept, log_excepted = self.zeros, self.zeros + NEVER
+        if self.fits is not None:
+            self._forbidden[column] = ~self.fits
+            exceptions = np.minimum(self.allowed.exceptions + self.zeros, 0.5)
+            log_excepted = np.where(exceptions > 0, np.log(np.maximum(exceptions, 1e-300)), NEVER)
+            log_kept = np.where(self._is_allowed(cells, own, step), np.log(1 - exceptions), NEVER)
+        if self.allowed.value is not None:
+            log_unit, log_floor = self._determined(cells, own, step, log_unit)
+        fields = [cells.state, np.maximum(log_unit, NEVER), log_floor]
+        if likelihood.has_relations:
+            log_tie_unit = (
+                self.zeros if tie is None else np.where(tie > 0, -np.log(step or 1), NEVER)
+            )
+            fields += [log_kept, log_excepted, self.zeros if tie is None else tie]
+            fields += [self.zeros + NEVER if tie is None else log_tie_unit]
+        self._cells.append(fields)
+
+    def _is_allowed(self, cells: Cells, own: Array, step: float) -> Array:
+        assert self.fits is not None
+        is_allowed = np.take_along_axis(self.fits, cells.state[None], axis=0)[0]
+        in_range = _inside(own, self.allowed.body_range, 1e-4 * step)
+        return is_allowed & (in_range | (cells.state != BODY))
+
+    def _determined(
+        self, cells: Cells, own: Array, step: float, unit: Array
+    ) -> tuple[Array, Array]:
+        """A determined cell's score needs no network, so it takes the floor's place."""
+        formula, value = self.schema.formulas[self.index], self.allowed.value
+        assert formula is not None and value is not None
+        tolerance = max(getattr(formula, "slack", 1e-3 * step), 1e-12)
+        log_kept = np.log1p(-formula.exceptions)
+        # With exceptions, the network says where those lie, above the usual floor.
+        otherwise = cells.log_floor if formula.exceptions else LOG_MISMATCH
+        score = np.where(
+            np.abs(own - value) <= tolerance, np.log1p(-formula.gaps) + log_kept, otherwise
+        )
+        log_gap = np.log(formula.gaps) + log_kept if formula.gaps else LOG_RESERVE
+        score, is_silent = np.where(cells.state == GAP, log_gap, score), np.isnan(value)
+        excepted = unit + np.log(formula.exceptions) if formula.exceptions else NEVER
+        if formula.exceptions and not step:
+            excepted = np.where(np.abs(own - value) <= tolerance, NEVER, excepted)
+        return np.where(is_silent, unit, excepted), np.where(is_silent, cells.log_floor, score)
+
+    def encoded(self) -> Encoded:
+        """The rows, once every column is closed."""
+        likelihood, lines = self.model.likelihood, sum(self.model.likelihood.state_lines)
+        shape = lines * likelihood.has_relations, self.values.shape[0]
+        forbidden = np.zeros_like(self.zeros, dtype=bool, shape=shape)
+        for column, marks in self._forbidden.items():
+            first = likelihood.first_states[column]
+            forbidden[first : first + marks.shape[0]] = marks
+
+        def stacked(columns: Sequence[Sequence[Array]]) -> Array:
+            """Each field for every column in turn."""
+            lines = [line for field in zip(*columns, strict=True) for line in field]
+            return np.stack(lines, dtype=np.float32) if lines else self.zeros[None][:0]
+
+        parts = [self.inputs], self._cells, self._bodies, [list(ends) for ends in self._ends]
+        tensors = *map(to_tensor, map(stacked, parts)), to_tensor(forbidden)
+        return Encoded._make(tensor.to(self.network.device) for tensor in tensors)
+
+    def features(self) -> torch.Tensor:
+        """The features of the columns that are closed; the other lines hold anything."""
+        network = self.network
+        if self._features is None:
+            shape = max(len(network.listed), 1), self.values.shape[0]
+            self._features = network.mask.new_empty(shape)
+        first, stop = self._expanded, len(self.inputs)
+        own = slice(*np.searchsorted(self.model.feature_columns, [first, stop]).tolist())
+        if own.stop > own.start:
+            inputs = to_tensor(np.stack(self.inputs[first:], dtype=np.float32))
+            self._features[own] = network.expand(inputs, own, first)
+        self._expanded = stop
+        return self._features
+
+    def conditional(self, rows: Array | None = None) -> Conditional:
+        """The open column's distribution, in all rows or in some."""
+
+        def part(array: Array) -> Array:
+            return array if rows is None else array[..., rows]
+
+        column = self.index - self.schema.given
+        seen = self.features()[: max(self.network.reach[column], 1)]
+        heads, scores = self.network.one_column(seen if rows is None else seen[:, rows], column)
+        logits = array_like(self.zeros, scores)
+        if self.fits is not None:
+            logits = np.where(part(self.fits), logits, NEVER)
+        shares, gap = _shares_of(logits)
+        allowed, formula = self.allowed, self.schema.formulas[self.index]
+        if allowed.value is not None and formula is not None:
+            gap = np.where(np.isnan(part(allowed.value)), gap, formula.gaps)
+        is_cut = allowed.body_range is not None and self.axis is not None
         return Conditional(
             column=self.column,
             family=self.network.family,
-            heads=heads,
+            heads=Heads._make(head.cpu() for head in heads),
             shares=shares,
             gap=gap,
-            mean=self.mean,
-            deviation=self.deviation,
-            allowed=self.allowed,
-            determined=self.determined,
+            points=part(self.points) if self.schema.ties_of[self.index] else self.points,
+            mean=part(self.mean),
+            deviation=part(self.deviation),
+            range=(part(allowed.body_range[0]), part(allowed.body_range[1]))
+            if is_cut and allowed.body_range
+            else None,
+            value=None if allowed.value is None else part(allowed.value),
         )
 
-    def draw(self, heads: Heads, rows: Array, level: Array, gaps: bool) -> None:
-        conditional = self.conditional(heads)
-        if gaps:
-            level = level / np.maximum(1 - conditional.gap, 1e-300)
-        drawn = conditional.quantile(np.minimum(level, 1 - 1e-12))
-        self.values[rows, self.index] = np.where(level > 1, np.nan, drawn)[rows]
 
-    def solve(self, unknown: Array) -> Array:
-        """Fill the cells that are the last unknown term of a known sum, and mark them."""
-        solved = np.zeros(len(unknown), dtype=bool)
-        for child, formula in enumerate(self.schema.formulas):
-            if isinstance(formula, Sum) and self.index in formula.parents:
-                later = [child, *(parent for parent in formula.parents if parent > self.index)]
-                value = formula.solve(self.values, self.index, self.values[:, child])
-                rows = unknown[:, self.index] & ~unknown[:, later].any(axis=1) & ~np.isnan(value)
-                assert isinstance(self.column, Numeric)
-                self.values[rows, self.index] = self.column.snap(value[rows])
-                solved |= rows
-        return solved
+def _inside(x: Array, ends: tuple[Array, Array] | None, slack: float = 0.0) -> Array | bool:
+    return True if ends is None else (x >= ends[0] - slack) & (x <= ends[1] + slack)
+
+
+def _shares_of(logits: Array) -> tuple[Array, Array]:
+    """The states' probabilities given that the cell is not a gap, and the gap's probability.
+
+    That is exactly one only where nothing else is possible.
+    """
+    is_gap = np.arange(logits.shape[0])[:, None] == GAP
+    others = np.where(is_gap, NEVER, logits)
+    top = np.max(others, axis=0)
+    shares = np.where(is_gap, 0.0, np.exp(np.maximum(others - top, -800)))
+    total = np.sum(shares, axis=0)
+    odds = np.exp(np.clip(logits[GAP] - top, -800, 25)) / total
+    gap = np.where(top < NEVER / 2, logits[GAP] > NEVER / 2, odds / (1 + odds))
+    return shares / total, gap

@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 
 from smoothflow.messages import Message, Option, listed
-from smoothflow.tables.models.interface import TableModel
+from smoothflow.tables.models.confined import Confined
+from smoothflow.tables.models.interface import Drawing, TableModel
 from smoothflow.tables.parts import Array
 from smoothflow.tables.questions.posterior import (
+    FEW_DRAWS,
     Gaussian,
     Particles,
     accuracy,
@@ -17,18 +19,17 @@ from smoothflow.tables.questions.posterior import (
     distinct_rows,
     weigh,
 )
-from smoothflow.tables.schema.categorical import Categorical
-from smoothflow.tables.schema.columns import Column, Numeric
-from smoothflow.tables.schema.states import BODY
+from smoothflow.tables.schema.conditions import Condition, read_condition
 
 _MOVES = 16
+_MOST_TRIES = 6
 _NUMBERS_PER_CHUNK = 4_000_000
 # A lone question gets about this many cells' worth of particles a round, to find a rare condition.
 _LEAST_CELLS = 100_000
 
 
 def draw_cells(
-    model: TableModel, values: Array, unknown: Array, random: np.random.Generator, *, gaps: bool
+    model: Drawing, values: Array, unknown: Array, random: np.random.Generator, *, gaps: bool
 ) -> tuple[Array, Array]:
     """The rows with their unknown cells drawn, and the effective particles behind each."""
     noise, effective = random.standard_normal(values.shape), np.full(len(values), np.inf)
@@ -41,36 +42,46 @@ def draw_cells(
             owner = pd.Index(found.rows).get_indexer(question)
             rows, owner = hard[owner >= 0], owner[owner >= 0]
             effective[rows] = found.effective[owner]
+            picked = _pick(found, owner, random)
+            chosen = found.noise.reshape(-1, found.noise.shape[2])[picked]
+            # A lone draw from enough particles is as good as it would be after moves.
+            needs_moves = (np.bincount(owner) > 1) | (found.effective < FEW_DRAWS)
+            moving = np.flatnonzero(needs_moves[owner])
             step = _NUMBERS_PER_CHUNK // (values.shape[1] + found.noise.shape[2] ** 2) + 1
-            for start in range(0, len(rows), step):
-                part, owners = rows[start : start + step], owner[start : start + step]
-                moved = _moved(model, found, owners, values[part], unknown[part], random, gaps)
-                noise[part[:, None], np.nonzero(coupled[part])[1].reshape(moved.shape)] = moved
+            for start in range(0, len(moving), step):
+                part = moving[start : start + step]
+                own = values[rows[part]], unknown[rows[part]]
+                chosen[part] = _moved(model, found, picked[part], *own, random, gaps)
+            noise[rows[:, None], np.nonzero(coupled[rows])[1].reshape(chosen.shape)] = chosen
     return model.draw(values, unknown, noise, gaps=gaps), effective
 
 
 def _effort(draws: int, questions: int, columns: int) -> int:
     cells = np.clip(draws * columns, _LEAST_CELLS, 4 * _LEAST_CELLS) / questions
-    return int(2 ** max(0, int(np.log2(cells / columns / 32))))
+    return int(2 ** max(0, int(np.log2(cells / columns / 16))))
+
+
+def _pick(found: Particles, owners: Array, random: np.random.Generator) -> Array:
+    """A particle of each of the `owners`, by its weight, as a position among all the particles."""
+    ladder = (np.cumsum(found.weights, axis=1) + 2 * np.arange(len(found.rows))[:, None]).ravel()
+    return np.searchsorted(ladder, 2 * owners + random.uniform(1e-9, 1 - 1e-9, len(owners)))
 
 
 def _moved(
-    model: TableModel,
+    model: Drawing,
     found: Particles,
-    owners: Array,
+    picked: Array,
     values: Array,
     unknown: Array,
     random: np.random.Generator,
     gaps: bool,
 ) -> Array:
-    """Noise resampled from the particles, then parted from its twins by Metropolis moves.
+    """The noise of the `picked` particles, parted from its twins by Metropolis moves.
 
     The moves are Crank-Nicolson steps of random length, round the particles' Gaussian and round
     the prior in turn.
     """
-    count, size = len(owners), found.noise.shape[2]
-    ladder = (np.cumsum(found.weights, axis=1) + 2 * np.arange(len(found.rows))[:, None]).ravel()
-    picked = np.searchsorted(ladder, 2 * owners + random.uniform(1e-9, 1 - 1e-9, count))
+    count, size, owners = len(picked), found.noise.shape[2], picked // found.noise.shape[1]
     noise, known = found.noise.reshape(-1, 1, size)[picked], found.known.ravel()[picked]
     guides = (
         Gaussian.of(found.noise, found.log_weights).take(owners),
@@ -98,7 +109,7 @@ def sample(
     given: pd.DataFrame | None,
     random: np.random.Generator,
 ) -> pd.DataFrame:
-    """`count` rows, or that many for each row of `given`, that have the values in `where`."""
+    """`count` rows, or that many for each row of `given`, that meet the conditions in `where`."""
     schema = model.schema
     fixed = dict(zip(schema.positions(where), where.values(), strict=True))
     table = pd.DataFrame(index=range(1)) if given is None else given
@@ -134,14 +145,42 @@ def sample(
         )
     values = schema.read(table, optional=range(len(schema.columns)))
     unknown = np.isnan(values) & (np.arange(values.shape[1]) >= schema.given)
-    for index, cell in fixed.items():
-        values[:, index], unknown[:, index] = _read_condition(schema.columns[index], cell), False
+    within: dict[int, Condition] = {}
+    for index, asked in fixed.items():
+        condition = read_condition(schema.columns[index], asked)
+        if not isinstance(condition, Condition):
+            values[:, index], unknown[:, index] = condition, False
+        elif index >= schema.given:
+            within[index] = condition
+        else:
+            raise ValueError(
+                Message(
+                    f"Column {schema.names[index]!r} is given, so the model does not know how its "
+                    "values are spread: pass one value, or several rows in ",
+                    Option("given"),
+                )
+            )
     if schema.is_impossible(values).any():
         raise ValueError("The values to sample for break a declared range or rule")
 
     values, unknown = (np.repeat(each, count, axis=0) for each in (values, unknown))
-    values, effective = draw_cells(model, values, unknown, random, gaps=True)
-    if (where or given is not None) and not schema.is_consistent(values).all():
+    confined = Confined(model, within)
+    effective, rows = np.empty(len(values)), np.arange(len(values))
+    # A row is drawn again only if its earlier cells left a later one no value, which is rare.
+    for _ in range(_MOST_TRIES):
+        found, effective[rows] = draw_cells(
+            confined, values[rows], unknown[rows], random, gaps=True
+        )
+        values[rows] = found
+        rows = rows[~(schema.is_consistent(found, unknown[rows]) & confined.holds(found))]
+        if not len(rows):
+            break
+    # What the user fixed may force an exception to a relation, but never to a formula or a rule.
+    is_met = confined.holds(values) & ~schema.is_impossible(values)
+    for formula in schema.formulas if where or given is not None else ():
+        if formula is not None and not formula.broken:
+            is_met &= ~formula.is_broken(schema.columns, values)
+    if (where or given is not None) and not is_met.all():
         raise ValueError(
             "The model found no row with these values: they contradict a rule or a determined "
             "column, or are too rare together. Give fewer of them"
@@ -153,23 +192,3 @@ def sample(
             drawn[name] = given[name].array.repeat(count)
     drawn.attrs |= accuracy(effective)
     return drawn
-
-
-def _read_condition(column: Column, cell: Any) -> float:
-    """The value of one condition, after checking that the column can take it."""
-    if np.ndim(cell):
-        raise ValueError(f"where= takes one value for {column.name!r}; pass several in given=")
-    problem = f"Column {column.name!r} cannot be {cell!r}"
-    try:
-        value = column.read(pd.Series([cell], name=column.name))
-    except ValueError:
-        raise ValueError(f"{problem}: its kind is {column.kind}") from None
-    if isinstance(column, Categorical) and column.is_unknown(pd.Series([cell]))[0]:
-        raise ValueError(f"{problem}; the model knows it as {column.describe()}")
-    cells = column.encode(value)
-    if np.isnan(value[0]) and not column.gaps:
-        raise ValueError(f"{problem}: it had no gaps")
-    is_outside = isinstance(column, Numeric) and np.isinf(cells.place.log_unit[0])
-    if not column.possible_states[cells.state[0]] or (cells.state[0] == BODY and is_outside):
-        raise ValueError(f"{problem}; the model knows it as {column.describe() or column.kind}")
-    return float(value[0])

@@ -15,7 +15,8 @@ from smoothflow.storage import stored
 from smoothflow.tables.models.interface import TableModel
 from smoothflow.tables.parts import Array, Part
 from smoothflow.tables.questions import scores
-from smoothflow.tables.schema.categorical import LEAST_ROWS, Categorical
+from smoothflow.tables.schema.categorical import Categorical
+from smoothflow.tables.schema.rounding import FEWEST_ROWS
 
 _MARGIN_CUTS = np.array([1, 5, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 99]) / 100
 _LEVEL_CUTS = np.array([0.5, 2, 10, 25, 50, 75, 90, 98, 99.5]) / 100
@@ -136,10 +137,10 @@ def _cuts(cells: Array) -> Array:
     """Points near some quantiles, each halfway between two values and with several rows beyond."""
     distinct, counts = np.unique(cells[np.isfinite(cells)], return_counts=True)
     below = np.cumsum(counts)[:-1]
-    usable = np.flatnonzero((below >= LEAST_ROWS) & (counts.sum() - below >= LEAST_ROWS))
+    usable = np.flatnonzero((below >= FEWEST_ROWS) & (counts.sum() - below >= FEWEST_ROWS))
     if not len(usable):
         # A constant has a bin of its own.
-        middle = np.median(cells[np.isfinite(cells)]) if counts.sum() >= LEAST_ROWS else 0.0
+        middle = np.median(cells[np.isfinite(cells)]) if counts.sum() >= FEWEST_ROWS else 0.0
         return middle + np.array([-1e-9, 1e-9]) * max(abs(middle), 1e-9)
     after = np.searchsorted(below[usable], _MARGIN_CUTS * counts.sum())
     chosen = usable[np.unique(np.minimum(after, len(usable) - 1))]

@@ -42,12 +42,12 @@ def _best_rows(schema: Schema, found: Particles, values: Array, unknown: Array) 
         distances[rows] += (
             (offsets / getattr(column, "spread", 1)) ** 2 if is_number else offsets != 0
         )
-        if (determined := schema.determined(best, index)) is not None:
+        if (determined := schema.allowed(best, index).value) is not None:
             best[:, index] = np.where(rows & ~np.isnan(determined), determined, best[:, index])
     is_likely = found.weights >= 1e-3 * found.weights.max(axis=1, keepdims=True)
     nearest = np.argmin(np.where(is_likely, distances, np.inf), axis=1)
     particle = found.values[np.arange(len(best)), nearest]
-    is_better = schema.is_consistent(particle) & ~schema.is_consistent(best)
+    is_better = schema.is_consistent(particle, unknown) & ~schema.is_consistent(best, unknown)
     return np.where(is_better[:, None], particle, best)
 
 

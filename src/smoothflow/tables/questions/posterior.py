@@ -12,19 +12,20 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from scipy.special import logsumexp, ndtri, softmax
 from torch.quasirandom import SobolEngine
 
-from smoothflow.tables.models.interface import Sweep, TableModel
+from smoothflow.tables.models.interface import Drawing, Sweep
 from smoothflow.tables.parts import Array
 
-# The first round misses a sharp peak altogether, the second finds it and the third settles on it.
-_LEAST_ROUNDS, _MOST_ROUNDS = 3, 8
+# Each round's particles, as a multiple of the first's. Most rows settle in two or three.
+_GROWTH = (1, 1, 1, 1, 2, 2, 4, 4)
 _MOST_ADAPTED_CELLS = 64
 _NUMBERS_PER_CHUNK = 8_000_000
 # Noise past this has no value of its own in float64.
 _REACH = 7.0
-_FEW_DRAWS = 10
+FEW_DRAWS = 8
 
 
 class Gaussian(NamedTuple):
@@ -85,20 +86,27 @@ class Particles:
         self.effective = 1 / np.sum(self.weights**2, axis=1)
 
 
+def _for_each_particle(values: Array, unknown: Array, noise: Array) -> tuple[Array, Array, Array]:
+    """A row for each particle, with `noise[..., k]` at its kth unknown cell."""
+    size, rank = noise.shape[1], np.minimum(np.cumsum(unknown, axis=1), noise.shape[2]) - 1
+    rows, columns = np.nonzero(unknown)
+    # Columns come first in memory, since the model goes through them one by one.
+    placed = np.zeros((values.shape[1], len(values), size))
+    placed[columns, rows] = noise[rows, :, rank[rows, columns]]
+    values, unknown = (np.repeat(each.T, size, axis=1).T for each in (values, unknown))
+    return values, unknown, placed.reshape(len(placed), -1).T
+
+
 def complete(
-    model: TableModel, values: Array, unknown: Array, noise: Array, *, gaps: bool, trailing: bool
+    model: Drawing, values: Array, unknown: Array, noise: Array, *, gaps: bool, trailing: bool
 ) -> Sweep:
     """A sweep of each row for each particle. `noise[..., k]` serves the kth unknown cell."""
-    rows, size = noise.shape[:2]
-    rank = np.clip(np.cumsum(unknown, axis=1) - 1, 0, noise.shape[2] - 1)
-    placed = np.take_along_axis(noise, rank[:, None], axis=2).reshape(rows * size, -1)
-    values, unknown = (np.repeat(each, size, axis=0) for each in (values, unknown))
-    sweep = model.sweep(values, unknown, placed, gaps=gaps, trailing=trailing)
-    return Sweep(*(part.reshape(rows, size, *part.shape[1:]) for part in sweep))
+    sweep = model.sweep(*_for_each_particle(values, unknown, noise), gaps=gaps, trailing=trailing)
+    return Sweep(*(part.reshape(*noise.shape[:2], *part.shape[1:]) for part in sweep))
 
 
 def weigh(
-    model: TableModel,
+    model: Drawing,
     values: Array,
     unknown: Array,
     *,
@@ -113,88 +121,112 @@ def weigh(
     quasi-random sequence, so that a row's answer depends on nothing but the row.
     """
     values, counts = np.where(unknown, np.nan, values), model.coupled(unknown).sum(axis=1)
-    for count in np.unique(counts[unknown.any(axis=1)]).tolist():
-        rows = np.flatnonzero((counts == count) & unknown.any(axis=1))
-        rows = rows[np.argsort(np.argmax(unknown[rows], axis=1), kind="stable")]
-        size = effort * (32 if count == 1 else 64 if count <= 16 else 128)
-        step = max(1, _NUMBERS_PER_CHUNK // (size * _MOST_ROUNDS * (values.shape[1] + count + 5)))
-        for start in range(0, len(rows), step):
-            part = rows[start : start + step]
-            run = _Rounds(model, values[part], unknown[part], count, size, random)
-            yield run.until_settled(part, gaps=gaps, trailing=trailing)
+    rows = np.flatnonzero(unknown.any(axis=1))
+    rows = rows[np.lexsort((np.argmax(unknown[rows], axis=1), counts[rows]))]
+    # The regression of a round needs a few particles more than the row has coupled cells.
+    sizes = effort * np.select(
+        [counts == 0, counts <= 7, counts <= 18, counts <= 40], [32, 16, 32, 64], 128
+    )
+    cost = np.cumsum(4 * sizes[rows] * (values.shape[1] + counts[rows] + 5)) // _NUMBERS_PER_CHUNK
+    for chunk in np.split(rows, np.flatnonzero(np.diff(cost)) + 1) if len(rows) else ():
+        runs = [
+            _Rounds(own, values[own], unknown[own], int(counts[own[0]]), int(sizes[own[0]]), random)
+            for own in np.split(chunk, np.flatnonzero(np.diff(counts[chunk])) + 1)
+        ]
+        # Rows with different numbers of unknown cells share each pass through the model.
+        while going := [run for run in runs if len(run.active)]:
+            asked = [run.next_round() for run in going]
+            joined = (
+                np.concatenate([part.T for part in parts], axis=-1).T
+                for parts in zip(*asked, strict=True)
+            )
+            sweep = model.sweep(*joined, gaps=gaps, trailing=trailing)
+            stops = np.cumsum([len(question[0]) for question in asked])
+            for run, *parts in zip(
+                going, *(np.split(part, stops[:-1]) for part in sweep), strict=True
+            ):
+                yield from run.take(Sweep(*parts))
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=16)
 def _sequence(count: int, dimensions: int) -> Array:
-    return SobolEngine(dimensions, scramble=True, seed=0).draw(count).double().numpy()
+    return SobolEngine(dimensions, scramble=True, seed=0).draw(count, dtype=torch.float64).numpy()
 
 
 class _Rounds:
+    """The particles of rows that have the same number of coupled cells. Settled rows drop out."""
+
     def __init__(
         self,
-        model: TableModel,
+        rows: Array,
         values: Array,
         unknown: Array,
         coupled: int,
         size: int,
         random: np.random.Generator | None,
     ) -> None:
-        self.model, self.values, self.unknown = model, values, unknown
-        self.coupled, self.size = coupled, size
-        rows, columns = values.shape
-        self.points = _sequence(size * _MOST_ROUNDS, columns)[:, : unknown.sum(axis=1).max()]
-        shape = (rows, 1, self.points.shape[1])
+        self.active, self.values, self.unknown = rows, values, unknown
+        self.coupled, self.size, self.sizes = coupled, size, list[int]()
+        self.points = _sequence(size * sum(_GROWTH), values.shape[1])[
+            :, : unknown.sum(axis=1).max()
+        ]
+        shape = (len(rows), 1, self.points.shape[1])
         self.shifts = np.zeros(shape) if random is None else random.random(shape)
-        total = size * _MOST_ROUNDS
-        self.noise, self.filled = np.zeros((rows, total, coupled)), np.zeros((rows, total, columns))
-        self.known, self.drawn = np.zeros((2, rows, total))
-        self.log_mixture, self.log_weights = np.full((2, rows, total), -np.inf)
+        self.proposals = [Gaussian.standard(len(rows), coupled)]
+        # For each particle so far: its noise, values, known, drawn, and the mixture's log density.
+        widths = ((coupled,), (values.shape[1],), (), (), ())
+        self.kept = [np.zeros((len(rows), 0, *width)) for width in widths]
 
-    def until_settled(self, rows: Array, *, gaps: bool, trailing: bool) -> Particles:
-        size, coupled = self.size, self.coupled
-        active = np.arange(len(rows))
-        proposals = [Gaussian.standard(len(rows), coupled)]
-        for number in range(_MOST_ROUNDS):
-            new, used = slice(number * size, (number + 1) * size), slice((number + 1) * size)
-            noise = ndtri(np.clip((self.points[new] + self.shifts[active]) % 1, 1e-9, 1 - 1e-9))
-            noise[..., :coupled] = proposals[-1].colour(noise[..., :coupled])
-            given = self.values[active], self.unknown[active]
-            sweep = complete(self.model, *given, noise, gaps=gaps, trailing=trailing)
-            self.noise[active, new], self.filled[active, new] = noise[..., :coupled], sweep.values
-            self.known[active, new], self.drawn[active, new] = sweep.known, sweep.drawn
-            self._reweigh(active, proposals, new)
+    def next_round(self) -> tuple[Array, Array, Array]:
+        """The values, unknown cells and noise for the model to sweep."""
+        first = sum(self.sizes)
+        self.sizes.append(self.size * _GROWTH[len(self.sizes)])
+        points = self.points[first : sum(self.sizes)]
+        noise = ndtri(np.clip((points + self.shifts) % 1, 1e-9, 1 - 1e-9))
+        self.noise = self.proposals[-1].colour(noise[..., : self.coupled])
+        noise[..., : self.coupled] = self.noise
+        return _for_each_particle(self.values, self.unknown, noise)
 
-            effective = 1 / np.sum(softmax(self.log_weights[active, used], axis=1) ** 2, axis=1)
-            going = (effective < size) | (number + 1 < (_LEAST_ROUNDS if coupled else 2))
-            if not going.any() or (coupled > _MOST_ADAPTED_CELLS and number >= 1):
-                break
-            active, proposals = active[going], [proposal.take(going) for proposal in proposals]
-            if not 0 < coupled <= _MOST_ADAPTED_CELLS:
-                proposals.append(proposals[0])
-                continue
-            if number in (0, 1, 3):
-                fitted = _linearised(noise[going, :, :coupled], sweep.residuals[going])
-            else:
-                fitted = Gaussian.of(self.noise[active, used], self.log_weights[active, used])
-            wider = fitted.deviations * (1 + 0.3 / np.sqrt(coupled))
-            proposals.append(fitted._replace(deviations=wider))
-        return Particles(
-            rows=rows,
-            noise=self.noise[:, used],
-            values=self.filled[:, used],
-            known=self.known[:, used],
-            drawn=self.drawn[:, used],
-            log_weights=self.log_weights[:, used],
+    def take(self, sweep: Sweep) -> Iterator[Particles]:
+        """Weigh a round's particles, give those of the rows that are settled, and aim the next."""
+        sweep = Sweep(*(part.reshape(*self.noise.shape[:2], *part.shape[1:]) for part in sweep))
+        mixture = np.full(sweep.known.shape, -np.inf)
+        for proposal, size in zip(self.proposals[:-1], self.sizes, strict=False):
+            mixture = np.logaddexp(mixture, np.log(size) + proposal.log_density(self.noise))
+        new = self.noise, sweep.values, sweep.known, sweep.drawn, mixture
+        noise, values, known, drawn, mixture = map(np.hstack, zip(self.kept, new, strict=True))
+        mixture = np.logaddexp(
+            mixture, np.log(self.sizes[-1]) + self.proposals[-1].log_density(noise)
         )
+        log_weights = known - 0.5 * np.sum(noise**2, axis=2) - mixture
 
-    def _reweigh(self, active: Array, proposals: list[Gaussian], new: slice) -> None:
-        noise, mixture = self.noise[active, : new.stop], self.log_mixture[active, : new.stop]
-        for proposal in proposals[:-1]:
-            mixture[:, new] = np.logaddexp(mixture[:, new], proposal.log_density(noise[:, new]))
-        mixture = np.logaddexp(mixture, proposals[-1].log_density(noise))
-        self.log_mixture[active, : new.stop] = mixture
-        log_target = self.known[active, : new.stop] - 0.5 * np.sum(noise**2, axis=2)
-        self.log_weights[active, : new.stop] = log_target - mixture - np.log(self.size)
+        number, is_adapted = len(self.sizes), 0 < self.coupled <= _MOST_ADAPTED_CELLS
+        effective = 1 / np.sum(softmax(log_weights, axis=1) ** 2, axis=1)
+        going = (effective < 0.9 * self.size) | (number == 1 and is_adapted)
+        going &= number < (len(_GROWTH) if self.coupled <= _MOST_ADAPTED_CELLS else 2)
+        if (done := ~going).any():
+            yield Particles(
+                rows=self.active[done],
+                noise=noise[done],
+                values=values[done],
+                known=known[done],
+                drawn=drawn[done],
+                log_weights=log_weights[done],
+            )
+        self.kept = [part[going] for part in (noise, values, known, drawn, mixture)]
+        self.active, self.values, self.unknown, self.shifts = (
+            part[going] for part in (self.active, self.values, self.unknown, self.shifts)
+        )
+        self.proposals = [proposal.take(going) for proposal in self.proposals]
+        fitted = self.proposals[0]
+        if is_adapted and going.any():
+            if number in (1, 2, 4):
+                fitted = _linearised(self.noise[going], sweep.residuals[going])
+            else:
+                fitted = Gaussian.of(self.kept[0], log_weights[going])
+            wider = fitted.deviations * (1 + 0.3 / np.sqrt(self.coupled))
+            fitted = fitted._replace(deviations=wider)
+        self.proposals.append(fitted)
 
 
 def _linearised(noise: Array, residuals: Array) -> Gaussian:
@@ -221,15 +253,13 @@ def accuracy(effective: Array) -> dict[str, str]:
     effective = effective[np.isfinite(effective)]
     if not len(effective):
         return {}
-    typical, poor = float(np.median(effective)), int(np.sum(effective < _FEW_DRAWS))
+    typical, poor = float(np.median(effective)), int(np.sum(effective < FEW_DRAWS))
     text = (
         f"Approximate, by importance sampling: typically {typical:,.0f} effective draws, for an "
         f"error of about {100 / np.sqrt(typical):.0f}% of the model's own uncertainty."
     )
     if poor:
-        text += (
-            f" Fewer than {_FEW_DRAWS} in {poor:,} of {len(effective):,} cases; those are rough."
-        )
+        text += f" Fewer than {FEW_DRAWS} in {poor:,} of {len(effective):,} cases; those are rough."
     return {"accuracy": text}
 
 

@@ -8,14 +8,12 @@ import pandas as pd
 
 from smoothflow.storage import stored
 from smoothflow.tables.parts import Array, Part
-from smoothflow.tables.schema.axes import Place
 from smoothflow.tables.schema.labels import Label, canonical, distinct_labels
 from smoothflow.tables.schema.limits import MOST_CATEGORIES
-from smoothflow.tables.schema.states import BODY, FIRST_VALUE, GAP, LOG_RESERVE, Cells
+from smoothflow.tables.schema.rounding import FEWEST_ROWS
+from smoothflow.tables.schema.states import BODY, FIRST_VALUE, GAP, LOG_RESERVE, Cells, Place
 
 RARE = "(rare)"
-# A word that fewer rows have could name somebody.
-LEAST_ROWS = 5
 
 
 @stored("table_categorical")
@@ -53,7 +51,7 @@ class Categorical(Part):
         counts = pd.Series(np.bincount(places, minlength=len(labels)))
         # True and False, or 0 and 1, are no words.
         if not keep_rare and (len(labels) > 2 or any(isinstance(each, str) for each in labels)):
-            counts = counts[(counts >= LEAST_ROWS) & np.array([each != RARE for each in labels])]
+            counts = counts[(counts >= FEWEST_ROWS) & np.array([each != RARE for each in labels])]
         if len(counts) > MOST_CATEGORIES - (len(counts) < len(labels)):
             counts = counts.nlargest(MOST_CATEGORIES - 1)
         pools = len(counts) < len(labels)

@@ -1,14 +1,12 @@
-"""Finding a numeric column's step, spikes, heaps and bounds from its values alone."""
+"""Finding a numeric column's step from its values alone."""
 
 import math
 
 import numpy as np
 
 from smoothflow.tables.parts import Array
-from smoothflow.tables.schema.limits import MOST_SPIKES
 from smoothflow.tables.schema.scales import spread_of
 
-_MOST_LEVELS = 600
 _TIME_STEPS = (7 * 86400, 86400, 43200, 21600, 10800, 7200, 3600, 1800, 900, 600, 300, 60, 1)
 
 
@@ -80,51 +78,6 @@ def _refined(values: Array, gap: float) -> float:
         if abs(float(f"{gap:.{digits}g}") - gap) < (1e-4 if digits < 3 else 1e-8) * gap:
             return float(f"{gap:.{digits}g}")
     return float(f"{gap:.12g}")
-
-
-def find_spikes(values: Array, counts: Array) -> Array:
-    """Values far more common than their neighbours: an end of the range, zero, or a large share."""
-    total, last = counts.sum(), len(values) - 1
-    spikes = []
-    for place in np.argsort(-counts, kind="stable")[:50]:
-        around = np.delete(counts[max(place - 3, 0) : place + 4], min(place, 3))
-        special = place in (0, last) or values[place] == 0
-        least = max(5, (0.001 if special else 0.03) * total)
-        if counts[place] >= least and counts[place] >= 4 * around.max(initial=0) + 1:
-            spikes.append(values[place])
-    return np.sort(spikes[:MOST_SPIKES])
-
-
-def has_uneven_levels(values: Array, counts: Array, step: float) -> bool:
-    """Whether a short list of values accounts for the column better than a smooth density does."""
-    total = counts.sum()
-    if not 2 <= len(values) <= _MOST_LEVELS or np.sum(counts == 1) > 0.03 * total or total < 30:
-        return False
-    if not step:
-        return True
-    adjacent = np.abs(np.diff(values) - step) < 0.1 * step
-    below = np.append(counts[0], np.where(adjacent, counts[:-1], 0))
-    above = np.append(np.where(adjacent, counts[1:], 0), counts[-1])
-    expected = (below + above) / 2
-    # Less its expectation under Poisson noise, so that a smooth column gives about zero.
-    roughness = np.sum(((counts - expected) ** 2 - counts - expected / 2) / (counts + expected))
-    return bool(roughness > 0.02 * total + 6 * math.sqrt(len(values)))
-
-
-def find_lower_bound(ordered: Array, step: float) -> float | None:
-    """A bound that the sorted values crowd against, or None if they thin out."""
-    least, total = float(ordered[0]), len(ordered)
-    if step and np.searchsorted(ordered, least + step / 2) >= (4 if total >= 1000 else 8):
-        return least
-    reach = float(ordered[min(20, total - 1)]) - least
-    if total < 500 or reach == 0 or 20 / reach < 0.1 * total / spread_of(ordered):
-        return None
-    # A quarter of the reach is five gaps between neighbours, which a new value rarely exceeds.
-    for power in range(math.ceil(math.log10(reach)) + 3, math.floor(math.log10(reach)) - 1, -1):
-        rounded = round(math.floor(least / 10.0**power) * 10.0**power, max(-power, 0))
-        if least - rounded <= reach / 2 and 10.0**power > 3 * reach:
-            return float(rounded)
-    return least - reach / 4
 
 
 def emptiest_direction(x: Array, start: float, period: float) -> float:

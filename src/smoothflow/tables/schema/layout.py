@@ -1,7 +1,8 @@
 """A table's columns in the order that they are modelled, with what ties them together."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -9,20 +10,23 @@ import pandas as pd
 from smoothflow.storage import stored
 from smoothflow.tables.parts import Array, Part
 from smoothflow.tables.schema.columns import Column, Numeric
-from smoothflow.tables.schema.constraints import Inequality, allowed_range
 from smoothflow.tables.schema.declarations import known_names
-from smoothflow.tables.schema.formulas import Formula, Sum
+from smoothflow.tables.schema.relations import Allowed, Implication, Linear, Relation
+from smoothflow.tables.schema.states import GAP
 
 
 @stored("table_schema")
 @dataclass(kw_only=True, eq=False)
 class Schema(Part):
-    """The first `given` columns are conditioned on; each other one depends on those before it."""
+    """The first `given` columns are conditioned on; each other one depends on those before it.
+
+    Every row keeps the `relations`. Each of the `ties` gives a value that its child often has.
+    """
 
     columns: list[Column]
     given: int
-    formulas: list[Formula | None]
-    inequalities: list[Inequality]
+    relations: list[Relation]
+    ties: list[Linear]
     table_order: list[str]
     left_out: dict[str, str]
 
@@ -64,45 +68,108 @@ class Schema(Part):
             {name: self.columns[position[name]].write(values[:, position[name]]) for name in names}
         )
 
-    def allowed_range(self, values: Array, index: int) -> tuple[Array, Array] | None:
-        return allowed_range(self.inequalities, self.columns, values, index)
+    @cached_property
+    def restrictions(self) -> list[list[Relation]]:
+        """For each column, the relations that cut its distribution."""
+        found: list[list[Relation]] = [[] for _ in self.columns]
+        for relation in self.relations:
+            for index in relation.restricted(self.columns):
+                found[index] += [relation] * (index >= self.given)
+        return found
 
-    def determined(self, values: Array, index: int) -> Array | None:
-        """What a column's formula gives (NaN where it is silent), or None if it has none."""
-        formula, column = self.formulas[index], self.columns[index]
-        if formula is None:
-            return None
-        result = formula.evaluate(values)
-        if isinstance(formula, Sum) and isinstance(column, Numeric):
-            # Removes rounding error only, so that 0.1 + 0.2 is written 0.3.
-            snapped = column.snap(result)
-            result = np.where(np.abs(snapped - result) <= formula.tolerance, snapped, result)
-        return result
+    @cached_property
+    def formulas(self) -> list[Relation | None]:
+        """For each column, the relation that determines it, if any."""
+        return [next((r for r in own if r.determines), None) for own in self.restrictions]
 
-    def agrees(self, values: Array, index: int, determined: Array) -> Array:
-        formula = self.formulas[index]
-        tolerance = formula.tolerance if isinstance(formula, Sum) else 0.0
-        return np.abs(values[:, index] - determined) <= max(tolerance, 1e-12)
+    @cached_property
+    def ties_of(self) -> list[list[Linear]]:
+        return [[tie for tie in self.ties if tie.child == i] for i in range(len(self.columns))]
+
+    @cached_property
+    def parents(self) -> set[int]:
+        """The columns that a later one has a relation or a tie with."""
+        return {i for r in (*self.relations, *self.ties) for i in r.columns if i < max(r.columns)}
+
+    def possible_states(self, index: int) -> Array:
+        """A column's own states, and after them one for each of its ties."""
+        return np.r_[self.columns[index].possible_states, np.ones(len(self.ties_of[index]), bool)]
+
+    def allowed(self, values: Array, index: int, *, declared: bool = False) -> Allowed:
+        """What the earlier cells leave to a column, by all relations or by the `declared` ones."""
+        allowed = Allowed()
+        for relation in self.restrictions[index]:
+            if not declared or (relation.kind in ("rule", "room") and not relation.exceptions):
+                relation.restrict(allowed, self.columns, values, index)
+        return allowed
+
+    def demanded(self, values: Array, index: int, known: Array) -> Allowed:
+        """What the later cells that are `known` demand of a column."""
+        allowed = Allowed()
+        for relation in self.relations:
+            later = [other for other in relation.columns if other > index]
+            if index in relation.columns and known[:, later].any():
+                relation.narrow(allowed, self.columns, values, index, known)
+        return allowed
 
     def is_impossible(self, values: Array) -> Array:
         """Marks the rows that break a declared range or rule."""
-        broken = np.zeros(len(values), dtype=bool)
+        broken = np.zeros_like(values[:, 0], dtype=bool)
         for index in self.modelled:
-            if isinstance(column := self.columns[index], Numeric):
-                broken |= column.breaks_declared_range(values[:, index])
-        for inequality in self.inequalities:
-            if inequality.text is not None:
-                broken |= inequality.is_broken(values)
+            if isinstance(column := self.columns[index], Numeric) and column.has_declared_range:
+                broken = broken | column.breaks_declared_range(values[:, index])
+        for relation in self.relations:
+            if relation.kind == "rule":
+                broken = broken | relation.is_broken(self.columns, values)
         return broken
 
-    def is_consistent(self, values: Array) -> Array:
-        """Marks the rows that keep every declaration and every formula."""
+    def is_consistent(self, values: Array, chosen: Array, undrawn: Array | None = None) -> Array:
+        """Marks the rows that keep every relation with a `chosen` cell and no `undrawn` one."""
         consistent = ~self.is_impossible(values)
-        for index in self.modelled:
-            if (determined := self.determined(values, index)) is not None:
-                silent = np.isnan(determined + values[:, index])
-                consistent &= silent | self.agrees(values, index, determined)
+        for relation in self.relations:
+            rows = chosen[:, relation.columns].any(axis=1)
+            if undrawn is not None:
+                rows &= ~undrawn[:, relation.columns].any(axis=1)
+            if relation.kind != "room" and rows.any():
+                consistent &= ~(rows & relation.is_broken(self.columns, values))
         return consistent
+
+    def inapplicable(self, values: Array) -> Array:
+        """Marks the gaps that a relation explains, such as the answer to a skipped question."""
+        gaps, explained = np.isnan(values), np.zeros(values.shape, dtype=bool)
+        for relation in sorted(self.relations, key=lambda relation: relation.child):
+            if isinstance(relation, Implication) and gaps[:, relation.columns].any():
+                (parent, child), marks = (
+                    relation.columns,
+                    relation.explained_gaps(self.columns, values),
+                )
+                explained[:, parent] |= marks[0] & gaps[:, parent] & ~gaps[:, child]
+                # Gaps that merely come together explain nothing.
+                is_reason = ~gaps[:, parent] | explained[:, parent]
+                explained[:, child] |= marks[1] & gaps[:, child] & is_reason
+        return explained
+
+    def always_applicable(self) -> "Schema":
+        """The schema without the implications that tie a gap to other cells."""
+
+        def ties_a_gap(relation: Relation) -> bool:
+            if not isinstance(relation, Implication):
+                return False
+            possible = self.columns[relation.child].possible_states
+            on_parent = self.columns[relation.columns[0]].gaps and not relation.states[-1].all()
+            others = np.delete(relation.states & possible, GAP, axis=1).any(axis=1)
+            return bool(on_parent or not others.all())
+
+        return replace(self, relations=[r for r in self.relations if not ties_a_gap(r)])
+
+    def relation_summary(self) -> pd.DataFrame:
+        """One row for each relation, with the rows that it applies to and those that break it."""
+        rows = [
+            (r.text, r.kind, ", ".join(self.in_table_order(r.columns)), r.support, r.broken)
+            for r in self.relations
+            if r.kind != "room"
+        ]
+        return pd.DataFrame(rows, columns=["relation", "kind", "columns", "support", "exceptions"])
 
     def unknown_gaps(self, values: Array) -> Array:
         """Marks gaps in modelled columns that had none in training, and so have no gap state."""
@@ -112,18 +179,22 @@ class Schema(Part):
     def summary(self) -> pd.DataFrame:
         """One row for each column of the table: its kind, role, details, gaps and categories."""
         rows = {
-            name: ("ignored", "left out", why, np.nan, None) for name, why in self.left_out.items()
+            name: ("ignored", "left out", why, np.nan, None, "")
+            for name, why in self.left_out.items()
         }
         for index, (column, formula) in enumerate(zip(self.columns, self.formulas, strict=True)):
-            kind, detail = column.kind, column.describe()
+            kind, facts = column.kind, [column.describe()]
+            facts += [f"often {tie.text.partition(' = ')[2]}" for tie in self.ties_of[index]]
             if formula is not None:
-                parents = ", ".join(self.columns[parent].name for parent in formula.parents)
+                parents = ", ".join(self.columns[parent].name for parent in formula.columns[:-1])
                 zone = getattr(formula, "zone", None)
-                kind, detail = "determined", f"by {parents}" + (f" in {zone}" if zone else "")
+                kind, facts = "determined", [f"by {parents}" + (f" in {zone}" if zone else "")]
             role = "given" if index < self.given else "modelled"
-            rows[column.name] = (kind, role, detail, column.gaps, getattr(column, "labels", None))
+            labels, reason = getattr(column, "labels", None), getattr(column, "reason", "")
+            detail = "; ".join(filter(None, facts))
+            rows[column.name] = (kind, role, detail, column.gaps, labels, reason)
         return pd.DataFrame(
             [rows[name] for name in self.table_order],
             index=pd.Index(self.table_order, name="column"),
-            columns=["kind", "role", "detail", "gaps", "categories"],
+            columns=["kind", "role", "detail", "gaps", "categories", "reason"],
         )

@@ -8,9 +8,19 @@ import numpy as np
 
 from smoothflow.tables.parts import Array
 from smoothflow.tables.schema import grids
-from smoothflow.tables.schema.axes import Levels, Ruler, fit_levels, on_grid
+from smoothflow.tables.schema.axes import Axis
+from smoothflow.tables.schema.calendars import fit_calendar
 from smoothflow.tables.schema.columns import Numeric
 from smoothflow.tables.schema.declarations import Declaration
+from smoothflow.tables.schema.heap_fit import find_spikes, fit_heaps
+from smoothflow.tables.schema.rounding import (
+    FEWEST_ROWS,
+    blurred,
+    limit_above,
+    limit_below,
+    on_grid,
+    round_unit,
+)
 from smoothflow.tables.schema.scales import fit_scale, is_wild, spread_of
 
 _LARGEST_SAMPLE = 200_000
@@ -29,65 +39,91 @@ def _thinned(x: Array) -> Array:
 def fit_numeric(
     values: Array, training: Array, declared: Declaration, facts: dict[str, Any], smooth: bool
 ) -> Numeric:
-    """A column for the present `values`; `facts` are its spelling's fields and its gaps."""
+    """A column for the present `values`; `facts` are its spelling's fields and its gaps.
+
+    A `smooth` column gets no spikes, heaps or calendar.
+    """
     values, training = _thinned(values), _thinned(training)
     kinds, is_time = set(declared.kinds), facts["dtype"] == "datetime"
     facts |= {"declared_low": declared.low, "declared_high": declared.high}
     distinct, counts = np.unique(values, return_counts=True)
     spikes = np.unique(np.array(declared.spikes, dtype=np.float64))
     if not len(spikes) and not smooth and "real" not in kinds:
-        spikes = grids.find_spikes(distinct, counts)
+        spikes = find_spikes(distinct, counts)
         if "spike" in kinds and not len(spikes):
             spikes = distinct[[np.argmax(counts)]]
-    if len(distinct) > 2 and np.sum(~np.isin(distinct, spikes)) < 2 and not declared.spikes:
-        spikes = spikes[:0]
-    body = values[~np.isin(values, spikes)]
-    repeated_pair = len(distinct) == 2 and len(values) >= 10 and not kinds and not smooth
-    if len(distinct) == 1 or not len(body) or repeated_pair:
+    rest = counts[~np.isin(distinct, spikes)]
+    is_listed = not smooth and not kinds and rest.min(initial=FEWEST_ROWS) >= FEWEST_ROWS
+    if len(distinct) == 1 or not len(rest) or (is_listed and 2 in (len(distinct), len(rest) + 1)):
         kind = "constant" if len(distinct) == 1 else "rounded"
         middle, spread = float(np.median(values)), spread_of(values)
         return Numeric(kind=kind, axis=None, median=middle, spread=spread, spikes=distinct, **facts)
+    if len(rest) < 2 and not declared.spikes:
+        spikes = spikes[:0]
+    body = values[~np.isin(values, spikes)]
 
-    ruler = _find_ruler(facts["name"], body, spikes, declared, is_time, smooth)
-    if ruler.period is not None and ruler.step and values[0] == ruler.support[0] - ruler.step:
+    axis = _find_axis(facts["name"], body, spikes, declared, is_time, smooth)
+    if axis.period is not None and axis.step and values[0] == axis.support[0] - axis.step:
         spikes = np.union1d(spikes, values[:1])
     training = training[~np.isin(training, spikes)]
     if len(np.unique(training)) < 2:
         training = body
-    tame = ruler.snap(training if ruler.period else training[~is_wild(training)])
-    ruler = _with_scale(ruler, tame, heavy="heavy-tailed" in kinds)
-    axis: Ruler | Levels = ruler
-    seen, seen_counts = _distinct_cells(training[~is_wild(training)], ruler)
-    may_be_uneven = not smooth and ruler.period is None and not kinds & {"real", "rounded"}
-    if may_be_uneven and grids.has_uneven_levels(seen, seen_counts, ruler.step):
-        plain = _with_scale(replace(ruler, skipped=spikes[:0]), tame, heavy=False)
-        axis = fit_levels(seen, seen_counts, plain.scale, ruler.step)
-    latent = axis.place(tame).centre
+    usual = training if axis.period else training[~is_wild(training)]
+    is_detailed = not smooth and declared.role != "given" and axis.period is None
+    if is_detailed and is_time:
+        low, high = axis.bounds
+        times = axis.snap(body[(body >= low) & (body <= high)])
+        axis.calendar = fit_calendar(times, low, high, axis.origin, axis.step, facts.get("zone"))
+    axis = _with_scale(axis, axis.snap(usual), heavy="heavy-tailed" in kinds)
+    seen, seen_counts = _distinct_cells(usual, axis)
+    if is_detailed and axis.calendar is None and "real" not in kinds:
+        axis.heaps = fit_heaps(axis, seen, seen_counts, _others(body, training))
+    spread = max(spread_of(body), axis.step)
     few = len(seen) <= _MOST_COMMON_VALUES and len(training) >= 10 * len(seen)
     return Numeric(
         kind=_kind_of(axis, body, declared, is_time),
         axis=axis,
-        median=float(np.median(body)),
-        spread=max(spread_of(body), ruler.step),
+        median=blurred(float(np.median(body)), spread / 20),
+        spread=spread,
         spikes=spikes,
-        quantiles=np.quantile(latent, np.linspace(0, 1, 33)),
-        common=seen if few else seen[:0],
+        quantiles=_quantiles(axis.even_place(usual).centre),
+        common=seen[(seen_counts >= FEWEST_ROWS) & few],
+        reach=np.array([-np.inf, np.inf] if axis.period else _limits(body, axis.step)),
         wraps="angle" in kinds,
         **facts,
     )
 
 
-def _distinct_cells(x: Array, ruler: Ruler) -> tuple[Array, Array]:
+def _others(ordered: Array, part: Array) -> Array:
+    """The sorted values without those of a sorted part of them."""
+    rank = np.arange(len(ordered)) - np.searchsorted(ordered, ordered)
+    return ordered[rank >= np.searchsorted(part, ordered, "right") - np.searchsorted(part, ordered)]
+
+
+def _quantiles(latent: Array) -> Array:
+    """Knots for a value's rank, too coarse to show any one row."""
+    outer = min((FEWEST_ROWS - 1) / len(latent), 0.1)
+    knots = np.quantile(latent, np.linspace(outer, 1 - outer, 33))
+    return np.round(knots, 2) + 0.0
+
+
+def _limits(body: Array, step: float) -> tuple[float, float]:
+    """The plausible range of a sorted body. One mistyped value does not widen it."""
+    usual = body[~is_wild(body)]
+    return limit_below(usual, step), limit_above(usual, step)
+
+
+def _distinct_cells(x: Array, axis: Axis) -> tuple[Array, Array]:
     """The occupied grid points, each spelled as in the table where it occurs there."""
-    snapped = ruler.snap(x) if ruler.step else x
-    spelled = np.where(np.abs(snapped - x) <= 0.01 * ruler.step, x, snapped)
+    snapped = axis.snap(x) if axis.step else x
+    spelled = np.where(np.abs(snapped - x) <= 0.01 * axis.step, x, snapped)
     _, first, counts = np.unique(snapped, return_index=True, return_counts=True)
     return spelled[first], counts
 
 
-def _find_ruler(
+def _find_axis(
     name: str, body: Array, spikes: Array, declared: Declaration, is_time: bool, smooth: bool
-) -> Ruler:
+) -> Axis:
     """The grid and the range, or the circle, of a sorted body."""
     kinds = set(declared.kinds)
     origin, step = 0.0, declared.step or 0.0
@@ -102,23 +138,26 @@ def _find_ruler(
         raise ValueError(f"Column {name!r} shows no step: declare it, as in rounded:0.1")
     if declared.period:
         start = -declared.period / 2 if body[0] < 0 else 0.0
-        return _circular_ruler(body, start, declared.period, origin, step)
+        return _circular_axis(body, start, declared.period, origin, step)
 
     low, high = declared.low, declared.high
     if is_time:
-        margin = float(np.ptp(body[~is_wild(body)])) * 3 / len(body)
-        margin = margin if margin > 3 * step else 0.0
-        low, high = float(body[0]) - margin, float(body[-1]) + margin
-    elif smooth and not kinds:
-        low = min(step / 2, float(body[0])) if body[0] >= 0 else None
+        if declared.role != "given":
+            low, high = _limits(body, step)
+    elif (smooth or declared.role == "given") and not kinds:
+        low = _zero_bound(body, step)
     elif "real" not in kinds:
+        # A target's trend may run on past where its training values stop.
+        edges = declared.role != "target"
         if low is None:
-            low = _lower_bound(body, spikes, step, "bounded" in kinds and declared.high is None)
+            low = _lower_bound(body, spikes, step, edges)
+            if low is None and "bounded" in kinds and declared.high is None:
+                low = _limits(body, step)[0]
         if high is None:
-            flipped = _lower_bound(-body[::-1], -spikes, step, kinds == {"bounded"} and low is None)
+            flipped = _lower_bound(-body[::-1], -spikes, step, edges)
             high = None if flipped is None else 0.0 - flipped
-            if "bounded" in kinds and declared.low is None and high is None:
-                high = float(body[-1])
+            if high is None and "bounded" in kinds and declared.low is None:
+                high = _limits(body, step)[1]
     skipped = spikes[:0]
     if step:
         low = None if low is None else _grid_point(low, origin, step, math.ceil)
@@ -127,9 +166,9 @@ def _find_ruler(
         for spike in spikes[is_on]:
             low = _grid_point(spike + step, origin, step, round) if spike == low else low
             high = _grid_point(spike - step, origin, step, round) if spike == high else high
-        ends = Ruler(low=low, high=high).support
+        ends = Axis(low=low, high=high).support
         skipped = spikes[is_on & (spikes > ends[0]) & (spikes < ends[1])]
-    return Ruler(step=step, origin=origin, low=low, high=high, skipped=skipped)
+    return Axis(step=step, origin=origin, low=low, high=high, skipped=skipped)
 
 
 def _grid_point(x: float, origin: float, step: float, rounding: Any) -> float:
@@ -137,20 +176,42 @@ def _grid_point(x: float, origin: float, step: float, rounding: Any) -> float:
     return float(on_grid(np.array(origin + cells * step), origin, step))
 
 
-def _lower_bound(body: Array, spikes: Array, step: float, insist: bool) -> float | None:
-    """The tightest of: a spike below the body, zero, and an edge that the values crowd against."""
+def _zero_bound(body: Array, step: float) -> float | None:
+    return min(step / 2, float(body[0])) if body[0] >= 0 else None
+
+
+def _lower_bound(body: Array, spikes: Array, step: float, edges: bool) -> float | None:
+    """The tightest of: a spike below the body, zero, and an edge that the values crowd against.
+
+    Without `edges`, only a least value that a good share of the rows have is an edge.
+    """
     # A fill value such as -3.4e38 is no edge, and measuring from it would round the body away.
     near = body[0] - 1e3 * spread_of(body)
     bounds = [float(spike) for spike in spikes if near < spike < body[0]]
-    if body[0] >= 0:
-        bounds.append(min(step / 2, float(body[0])))
-    crowded = grids.find_lower_bound(body, step)
-    if crowded is not None or insist:
-        bounds.append(float(body[0]) if crowded is None else crowded)
+    if (zero := _zero_bound(body, step)) is not None:
+        bounds.append(zero)
+    least_rows = max(FEWEST_ROWS if len(body) >= 1000 else 8, 0 if edges else len(body) / 50)
+    if step and np.searchsorted(body, body[0] + step / 2) >= least_rows:
+        bounds.append(float(body[0]))
+    elif edges and (edge := _crowded_edge(body, step)) is not None:
+        bounds.append(edge)
     return max(bounds, default=None)
 
 
-def _circular_ruler(body: Array, start: float, period: float, origin: float, step: float) -> Ruler:
+def _crowded_edge(ordered: Array, step: float) -> float | None:
+    """A round number that the sorted values crowd against, or None if they thin out."""
+    least, total = float(ordered[0]), len(ordered)
+    reach = float(ordered[min(20, total - 1)]) - least
+    if total < 500 or reach == 0 or 20 / reach < 0.1 * total / spread_of(ordered):
+        return None
+    for power in range(math.ceil(math.log10(reach)) + 3, math.floor(math.log10(reach)) - 1, -1):
+        rounded = round(math.floor(least / 10.0**power) * 10.0**power, max(-power, 0))
+        if least - rounded <= reach / 2 and 10.0**power > reach:
+            return float(rounded)
+    return limit_below(ordered, step)
+
+
+def _circular_axis(body: Array, start: float, period: float, origin: float, step: float) -> Axis:
     if step and abs(period / step - round(period / step)) > 1e-6:
         step = 0.0
     cut = grids.emptiest_direction(body, start, period)
@@ -161,36 +222,39 @@ def _circular_ruler(body: Array, start: float, period: float, origin: float, ste
         low += step if body[-1] > low + period - step / 2 else 0.0
         high = _grid_point(low + period - step, origin, step, round)
         cut = _grid_point(cut, origin, step, round) - step / 2
-    return Ruler(step=step, origin=origin, low=low, high=high, period=period, cut=cut)
+    return Axis(step=step, origin=origin, low=low, high=high, period=period, cut=cut)
 
 
-def _with_scale(ruler: Ruler, x: Array, *, heavy: bool) -> Ruler:
-    low, high, half = ruler.low, ruler.high, ruler.step / 2
-    if ruler.period is not None:
-        ruler = replace(ruler, margin=0.0 if half else 1e-6 * ruler.period)
-        low, high = 0.0, ruler.period
+def _with_scale(axis: Axis, x: Array, *, heavy: bool) -> Axis:
+    low, high, half = axis.low, axis.high, axis.step / 2
+    if axis.period is not None:
+        axis = replace(axis, margin=0.0 if half else 1e-6 * axis.period)
+        low, high = 0.0, axis.period
     else:
         if not half:
-            room = np.minimum(x - ruler.support[0], ruler.support[1] - x)
+            room = np.minimum(x - axis.support[0], axis.support[1] - x)
             closest = room[room > 0].min(initial=np.inf)
-            margin = min(closest / 2, spread_of(x) / len(x))
+            margin = round_unit(min(closest / 2, spread_of(x) / len(x)))
             size = max((abs(end) for end in (low, high) if end is not None), default=0.0)
-            ruler = replace(ruler, margin=float(max(margin, 1e-13 * size)))
+            axis = replace(axis, margin=float(max(margin, 1e-13 * size)))
         low = None if low is None else low - half
-        high = None if high is None else high + half - ruler.step * len(ruler.skipped)
-    return replace(ruler, scale=fit_scale(ruler.position(x), low, high, heavy=heavy))
+        high = None if high is None else high + half - axis.step * len(axis.skipped)
+    x = axis.position(x)
+    if axis.calendar is not None:
+        x = axis.calendar.forward(x)[0]
+    return replace(axis, scale=fit_scale(x, low, high, heavy=heavy))
 
 
-def _kind_of(axis: Ruler | Levels, body: Array, declared: Declaration, is_time: bool) -> str:
+def _kind_of(axis: Axis, body: Array, declared: Declaration, is_time: bool) -> str:
     if named := [kind for kind in declared.kinds if kind != "spike"]:
         return named[0]
     if is_time:
         return "timestamp"
-    if isinstance(axis, Ruler) and axis.period is not None:
+    if axis.period is not None:
         return "angle"
-    if axis.step.is_integer() and axis.step and np.mean(body == np.round(body)) > 0.97:
+    if axis.step % 1 == 0 and axis.step and np.mean(body == np.round(body)) > 0.97:
         return "integer"
-    if isinstance(axis, Levels) or axis.step > spread_of(body) / 500:
+    if axis.levels is not None or axis.step > spread_of(body) / 500:
         return "rounded"
     if axis.low is not None and axis.high is not None:
         return "bounded"

@@ -1,15 +1,15 @@
-"""From a table and the user's options to a schema: kinds, formulas, order and inequalities."""
+"""From a table and the user's options to a schema: the columns' kinds, order and relations."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
+from smoothflow.messages import Message, Option
+from smoothflow.tables.discovery.search import relate
 from smoothflow.tables.errors import row_number
-from smoothflow.tables.fingerprints import row_hashes
 from smoothflow.tables.parts import Array
-from smoothflow.tables.schema import constraints
 from smoothflow.tables.schema.categorical import Categorical
 from smoothflow.tables.schema.columns import Column, Numeric
 from smoothflow.tables.schema.declarations import (
@@ -19,25 +19,17 @@ from smoothflow.tables.schema.declarations import (
     parse_kind,
     parse_rule,
 )
-from smoothflow.tables.schema.formulas import (
-    Formula,
-    find_calendar,
-    find_lookup,
-    find_sum,
-    find_zone,
-)
 from smoothflow.tables.schema.inference import infer_column
 from smoothflow.tables.schema.layout import Schema
 from smoothflow.tables.schema.limits import MOST_COLUMNS
-
-_SCREENED_ROWS = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
     """Which columns to model and which to condition on, with what is declared about them.
 
-    `wanted` columns were asked for by name, and `smooth` is for whole-row flows.
+    `wanted` columns were asked for by name, and `smooth` is for whole-row flows. `relations` says
+    whether to look for any, and those in `turned_down` are not kept.
     """
 
     modelled: list[str]
@@ -46,6 +38,8 @@ class Request:
     declared: dict[str, Declaration]
     rules: list[Rule]
     smooth: bool
+    relations: bool
+    turned_down: list[str]
 
 
 def make_request(
@@ -57,6 +51,8 @@ def make_request(
     rules: Sequence[str] | str | None,
     reserved: Sequence[str],
     smooth: bool,
+    relations: bool = True,
+    ignore_relations: Sequence[str] | str | None = None,
 ) -> Request:
     """Check the options against the table's `names`; `reserved` ones hold groups or weights."""
     conditions = known_names(given, names)
@@ -72,6 +68,9 @@ def make_request(
             f"The table has {len(modelled) + len(conditions):,} columns and the limit is "
             f"{MOST_COLUMNS}: choose some with columns="
         )
+    if not isinstance(relations, bool | np.bool_):
+        advice = "; to turn some down, name them in ", Option("ignore_relations")
+        raise ValueError(Message(Option("relations"), " must be True or False", *advice))
     known_names(types, names)
     declared = {str(name): parse_kind(str(name), kind) for name, kind in (types or {}).items()}
     between = []
@@ -92,6 +91,10 @@ def make_request(
         declared=declared,
         rules=between,
         smooth=smooth,
+        relations=relations and not smooth,
+        turned_down=[ignore_relations]
+        if isinstance(ignore_relations, str)
+        else list(ignore_relations or ()),
     )
 
 
@@ -110,9 +113,10 @@ def plan(table: pd.DataFrame, request: Request, training: Array) -> tuple[Schema
     left_out: dict[str, str] = {}
     found: dict[str, Column] = {}
     for name in request.given + request.modelled:
+        role = "given" if name in request.given else "target" if request.given else "joint"
         column = infer_column(
             table[name],
-            request.declared.get(name, Declaration()),
+            replace(request.declared.get(name, Declaration()), role=role),
             table=table,
             training=training,
             wanted=name in request.wanted,
@@ -136,42 +140,27 @@ def plan(table: pd.DataFrame, request: Request, training: Array) -> tuple[Schema
         raise ValueError(f"No column can be modelled; {name!r} is left out, since {left_out[name]}")
     columns = [found[name] for name in request.given if name in found]
     given = len(columns)
-    columns += sorted(modelled, key=_precedence)
+    columns += modelled
     _check_rules(request.rules, found, request.given)
     values = np.stack([column.read(table[column.name]) for column in columns]).T
-
-    formulas: list[Formula | None] = [None] * len(columns)
-    if not request.smooth:
-        ruled = {side for rule in request.rules for side in (rule.lesser, rule.greater)}
-        free = [i for i in range(given, len(columns)) if columns[i].name not in ruled]
-        formulas = _find_formulas(columns, values, free)
-    order = _parents_first(formulas)
-    position = [order.index(index) for index in range(len(order))]
-    columns, values = [columns[index] for index in order], values[:, order]
-    formulas = [
-        None if (f := formulas[index]) is None else f.renumbered(position) for index in order
-    ]
-    inequalities = constraints.from_rules(request.rules, [column.name for column in columns])
-    for inequality in inequalities:
-        if inequality.text is not None and (broken := inequality.is_broken(values)).any():
+    columns, values, relations, ties = relate(
+        columns, values, given, request.rules, request.relations, request.turned_down
+    )
+    for rule in [relation for relation in relations if relation.kind == "rule"]:
+        if (broken := rule.is_broken(columns, values)).any():
             raise ValueError(
-                f"The rule {inequality.text!r} fails in {broken.sum():,} of the rows, first in row "
+                f"The rule {rule.text!r} fails in {broken.sum():,} of the rows, first in row "
                 f"{row_number(table.index, int(np.argmax(broken)))}: correct them, or drop the rule"
             )
     schema = Schema(
         columns=columns,
         given=given,
-        formulas=formulas,
-        inequalities=inequalities + constraints.from_sums(columns, formulas),
+        relations=relations,
+        ties=ties,
         table_order=[name for name in table.columns if name in found or name in left_out],
         left_out=left_out,
     )
     return schema, values
-
-
-def _precedence(column: Column) -> int:
-    """Times and categories come first: they split the numbers into simpler groups."""
-    return 1 if isinstance(column, Categorical) else 0 if column.dtype == "datetime" else 2
 
 
 def _check_rules(rules: list[Rule], found: dict[str, Column], given: list[str]) -> None:
@@ -185,61 +174,3 @@ def _check_rules(rules: list[Rule], found: dict[str, Column], given: list[str]) 
                 )
         if rule.lesser in given and rule.greater in given:
             raise ValueError(f"The rule {rule.text!r} compares two given columns: drop it")
-
-
-def _find_formulas(columns: list[Column], values: Array, free: list[int]) -> list[Formula | None]:
-    """A formula, or None, for each column; only the `free` ones may get one."""
-    formulas: list[Formula | None] = [None] * len(columns)
-    free = [index for index in free if columns[index].kind != "constant"]
-    # Repeated rows would agree with any formula.
-    values = values[~pd.Series(row_hashes(values)).duplicated().to_numpy()]
-    screened = values[:: len(values) // _SCREENED_ROWS + 1]
-    for parent, column in enumerate(columns):
-        if isinstance(column, Numeric) and column.dtype == "datetime" and not formulas[parent]:
-            zone = find_zone(values[:, parent], values[:, free], column.zone)
-            for child in [i for i in free if i != parent and not _is_taken(formulas, i)]:
-                if find_calendar(screened[:, parent], screened[:, child], parent, zone):
-                    formulas[child] = find_calendar(
-                        values[:, parent], values[:, child], parent, zone
-                    )
-
-    numeric = [i for i, c in enumerate(columns) if isinstance(c, Numeric) and c.kind != "constant"]
-    for child in [index for index in numeric if index in free and not _is_taken(formulas, index)]:
-        earlier = [i for i in numeric if i < child and formulas[i] is None]
-        formulas[child] = find_sum(values, child, earlier, getattr(columns[child], "step", 0.0))
-
-    sizes = [len(np.unique(cells)) for cells in screened.T]
-    # A column can determine only those with no more values than its own.
-    for parent in sorted(range(len(columns)), key=lambda index: -sizes[index]):
-        if formulas[parent] is not None:
-            continue
-        ordered = screened[np.argsort(screened[:, parent])]
-        with np.errstate(invalid="ignore"):
-            changes = np.abs(np.diff(ordered, axis=0)) > 0
-        ties = np.diff(ordered[:, parent]) == 0
-        is_stepped = (changes.sum(axis=0) < sizes) & (np.array(sizes) <= len(screened) / 2)
-        plausible = ~changes[ties].any(axis=0) & (is_stepped | (ties.sum() > 0.05 * len(ties)))
-        for child in free:
-            if plausible[child] and child != parent and not _is_taken(formulas, child):
-                is_ordered = isinstance(columns[parent], Numeric)
-                key, cells = values[:, parent], values[:, child]
-                found = formulas[child] = find_lookup(key, cells, parent, ordered=is_ordered)
-                if found is not None and isinstance(columns[child], Categorical):
-                    found.open_outer_bands()
-    return formulas
-
-
-def _is_taken(formulas: list[Formula | None], index: int) -> bool:
-    """Whether a column has a formula or is part of one; either way it gets no new one."""
-    return formulas[index] is not None or any(f and index in f.parents for f in formulas)
-
-
-def _parents_first(formulas: list[Formula | None]) -> list[int]:
-    """The columns' order, with each determined one moved behind its parents if it was ahead."""
-
-    def place(index: int) -> tuple[int, int]:
-        formula = formulas[index]
-        last_parent = -1 if formula is None else max(formula.parents)
-        return (index, 0) if last_parent < index else (last_parent, 1)
-
-    return sorted(range(len(formulas)), key=place)

@@ -6,6 +6,7 @@ import numpy as np
 
 from smoothflow.storage import stored
 from smoothflow.tables.parts import Array, Part
+from smoothflow.tables.schema.rounding import blurred
 
 # Stands for an infinite latent value; a column's own values lie within about ten of zero.
 FAR = 1e6
@@ -43,7 +44,7 @@ class Scale(Part):
         """The latent value and the log slope."""
         y, log_slope = self._unstandardised(x)
         with np.errstate(over="ignore"):
-            latent = np.clip((y - self.mean) / self.deviation, -FAR, FAR)
+            latent = np.minimum(np.maximum((y - self.mean) / self.deviation, -FAR), FAR)
         return latent, log_slope - np.log(self.deviation)
 
     def inverse(self, latent: Array) -> Array:
@@ -113,6 +114,7 @@ def fit_scale(x: Array, low: float | None, high: float | None, *, heavy: bool = 
         x = np.quantile(x, (np.arange(_SAMPLE) + 0.5) / _SAMPLE, method="nearest")
     margin = 0.03 + 4 / len(x)
     spread = spread_of(x)
+    spread = blurred(spread, spread / 100)
     scale = Scale(low=low, high=high, low_softness=spread / 10, high_softness=spread / 10)
 
     def best_of(options: list[Scale], margin: float) -> Scale:
@@ -122,14 +124,17 @@ def fit_scale(x: Array, low: float | None, high: float | None, *, heavy: bool = 
     if low is not None:
         # Past the largest value the scale is straight again, which keeps samples' tails tame.
         widths = np.minimum(spread * np.array([0.3, 1, 3, 10, 30, 1e9]), x.max() - low)
+        widths = np.array([blurred(width, width / 10) for width in widths])
         scale = best_of([replace(scale, low_softness=float(w)) for w in widths], margin)
     if high is not None:
         inner = spread_of(replace(scale, high=None)._unstandardised(x)[0])
         scale = replace(scale, high_softness=inner / 10)
         scale = best_of([replace(scale, high_softness=inner * w) for w in (0.3, 1, 3, 10)], margin)
     y, _ = scale._unstandardised(x)
-    centre, inner = float(np.median(y)), spread_of(y)
+    inner = spread_of(y)
+    centre = blurred(float(np.median(y)), inner / 20)
     squashed = [replace(scale, tail=inner * w, tail_centre=centre) for w in (0.25, 0.5, 1, 2)]
     scale = best_of(squashed, -np.inf if heavy else 2 * margin)
     y, _ = scale._unstandardised(x)
-    return replace(scale, mean=float(y.mean()), deviation=deviation_of(y) or spread)
+    deviation = deviation_of(y) or blurred(spread, spread / 10)
+    return replace(scale, mean=blurred(float(y.mean()), deviation / 20), deviation=deviation)

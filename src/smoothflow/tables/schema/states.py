@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from smoothflow.tables.parts import Array
-from smoothflow.tables.schema.axes import Place
 
 BODY, GAP, FIRST_VALUE = 0, 1, 2
 
@@ -22,6 +21,20 @@ RESERVE_POWER, RESERVE_WIDTH = 10, 6.0
 RESERVE_PEAK = float(np.log(128 / (35 * np.pi * RESERVE_WIDTH)))
 # What breaking a declaration costs inside the package, where -inf would turn weights into NaN.
 LOG_IMPOSSIBLE = -1e4
+
+
+class Place(NamedTuple):
+    """Latent edges and centre of each value, and its change of units. A point's edges are equal.
+
+    A cell's log density is the log of its mass plus `log_unit`; a point's is its latent log
+    density plus `log_unit`. It is -inf for a value that the axis does not cover. `centre` is what
+    later columns see, and heaps do not move it.
+    """
+
+    low: Array
+    centre: Array
+    high: Array
+    log_unit: Array
 
 
 class Cells(NamedTuple):

@@ -1,0 +1,1 @@
+"""Finding the relations that a table keeps, and testing them against chance."""

@@ -1,0 +1,247 @@
+"""Values that never go together: no garage, so no area; a question that was skipped.
+
+Each column's values are sorted into a few keys. A pair of keys is ruled out if it is empty, or
+nearly so, where chance would have filled it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import gammaln
+
+from smoothflow.messages import counted
+from smoothflow.tables.discovery.evidence import needed_evidence, shown, supported, thinned
+from smoothflow.tables.parts import Array
+from smoothflow.tables.schema.columns import Column, Numeric
+from smoothflow.tables.schema.relations import Implication, points_of, state_of
+from smoothflow.tables.schema.rounding import FEWEST_ROWS
+from smoothflow.tables.schema.states import BODY, GAP
+
+_MOST_LEVELS = 12
+_MOST_CELLS = 2e8
+_MOST_PARENTS = 12
+# An implication is kept if it still spares this many rows, after the stronger ones.
+_LEAST_NEW_ROWS = 3.0
+
+
+@dataclass
+class _Keys:
+    """Each row's key, and each key's name."""
+
+    of_rows: Array
+    names: list[str]
+
+
+def _either(names: Sequence[str]) -> str:
+    return " or ".join([*names[:4], *["..."] * (len(names) > 4)])
+
+
+def _parent_points(column: Column) -> Array:
+    if isinstance(column, Numeric):
+        levels = column.common if len(column.common) <= _MOST_LEVELS else _lowest(column)
+        return np.union1d(column.spikes, levels)
+    return points_of(column)
+
+
+def _lowest(column: Column) -> Array:
+    """The least value of a body of counts, such as zero, if enough rows have it."""
+    if not isinstance(column, Numeric) or column.axis is None or not column.step:
+        return np.zeros(0)
+    return column.reach[:1][column.reach[:1] == column.axis.support[0]]
+
+
+def _blank(column: Column, parent: int, child: int) -> Implication:
+    """An implication whose cases are the parent's keys, and which rules nothing out yet."""
+    points = _parent_points(column)
+    reach = 0.01 * getattr(column, "step", 0.0)
+    # One run is needed, and none of a column's values lies in this one.
+    lows = points - reach if len(points) else np.array([np.inf])
+    return Implication(
+        kind="implication",
+        text="",
+        columns=[parent, child],
+        lows=lows,
+        highs=lows + 2 * reach,
+        states=np.zeros(0, dtype=bool),
+    )
+
+
+def _parent_keys(column: Column, cells: Array) -> _Keys:
+    names = [shown(column, point) for point in _parent_points(column)]
+    other = f"not {_either(names)}" if names else "present"
+    return _Keys(_blank(column, 0, 0).case_of(cells), [*(names or [""]), other, "missing"])
+
+
+def _child_keys(column: Column, cells: Array) -> _Keys:
+    """The column's states, and then its least value if that has no state of its own."""
+    keys, lowest = state_of(column, cells), _lowest(column)
+    names = [shown(column, point) for point in np.r_[points_of(column), lowest]]
+    if len(lowest):
+        keys = np.where(cells == lowest[0], len(names) + 1, keys)
+    return _Keys(keys, [f"not {_either(names)}" if names else "present", "missing", *names])
+
+
+def find_implications(
+    columns: list[Column], values: Array, children: list[int]
+) -> list[Implication]:
+    """What the columns before each of the `children` rule out for it."""
+    sample = thinned(values, 100_000)
+    parents = [_parent_keys(column, cells) for column, cells in zip(columns, sample.T, strict=True)]
+    varied = [index for index, keys in enumerate(parents) if np.ptp(keys.of_rows)]
+    needed = needed_evidence(sum(len(parents[index].names) for index in varied) ** 2 / 20)
+    starts = np.cumsum([0, *(len(parents[index].names) for index in varied)])
+    step = int(len(sample) * len(varied) ** 2 / 2 // _MOST_CELLS) + 1
+    all_keys = np.array([parents[i].of_rows[::step] for i in varied]).reshape(
+        len(varied), -1 if varied else 0
+    )
+    all_keys = all_keys + starts[:-1, None]
+    found = []
+    for child in children:
+        keys = _child_keys(columns[child], sample[:, child])
+        found += _thresholds(columns, sample, child, needed)
+        count, size = int(np.searchsorted(varied, child)), len(keys.names)
+        if not count or not np.ptp(keys.of_rows):
+            continue
+        cells = (all_keys[:count] * size + keys.of_rows[::step]).ravel()
+        tables = np.bincount(cells, minlength=starts[count] * size).reshape(-1, size)
+        evidence = _evidence(tables, tables[: starts[1]].sum(axis=0)).sum(axis=1)
+        strength = np.add.reduceat(evidence, starts[:count])
+        allowed = np.ones((len(sample[::step]), size), dtype=bool)
+        shares = np.bincount(keys.of_rows, minlength=size) / len(sample)
+        for place in np.argsort(-strength)[: min(np.sum(strength > needed / 2), _MOST_PARENTS)]:
+            parent = parents[varied[place]]
+            table = np.bincount(
+                parent.of_rows * size + keys.of_rows, None, len(parent.names) * size
+            )
+            table = table.reshape(-1, size)
+            ruled_out = _ruled_out(table, needed)
+            _keep_rare_words_free(ruled_out, columns[varied[place]], columns[child])
+            new = ruled_out[parent.of_rows[::step]] & allowed
+            spared = np.sum(new @ shares / np.maximum(allowed @ shares, 1e-9)) * step
+            if spared >= _LEAST_NEW_ROWS or (spared and allowed.all()):
+                allowed &= ~new
+                blank = _blank(columns[varied[place]], varied[place], child)
+                found.append(_filled(blank, columns, table, ruled_out, parent.names, keys.names))
+    return found
+
+
+def _log_chance_apart(first: Array, second: Array, total: int) -> Array:
+    """The log of the chance that random sets of these sizes have no row in common."""
+    rest = np.maximum(total - first - second, 0)
+    apart = gammaln(total - first + 1) + gammaln(total - second + 1)
+    return apart - gammaln(total + 1) - gammaln(rest + 1)
+
+
+def _allowance(expected: Array, total: int) -> Array:
+    """How many exceptions a pair may have. With more it is merely uncommon."""
+    return np.minimum(expected / 60, 2 + total / 5000)
+
+
+def _evidence(table: Array, totals: Array) -> Array:
+    """In nats, against chance, for each pair of keys that is empty but for rare exceptions."""
+    rows, total = table.sum(axis=1, keepdims=True), int(totals.sum())
+    expected = rows * totals / total
+    is_empty = table <= _allowance(expected, total)
+    # Each exception could have been any of the rows that were expected.
+    price = table * np.log1p(np.minimum(rows, totals) * expected)
+    evidence = np.zeros(table.shape)
+    first, second = np.nonzero(is_empty & (expected > 0))
+    evidence[first, second] = -_log_chance_apart(rows[first, 0], totals[second], total)
+    return np.maximum(evidence - price, 0.0)
+
+
+def _ruled_out(table: Array, needed: float) -> Array:
+    """The pairs that are proven empty: alone, or because a key goes with just one other."""
+    ruled_out = _evidence(table, table.sum(axis=0)) > 1.5 * needed
+    for counts, marks in ((table, ruled_out), (table.T, ruled_out.T)):
+        partner, rows = counts.argmax(axis=1), counts.sum(axis=1)
+        merged = np.column_stack([rows - counts.max(axis=1), counts.max(axis=1)])
+        others = counts.sum() - counts.sum(axis=0)[partner]
+        evidence = -_log_chance_apart(rows, others, int(counts.sum()))
+        evidence -= merged[:, 0] * np.log1p(rows * rows)
+        allowance = _allowance(rows * others / counts.sum(), int(counts.sum()))
+        is_pure = (merged[:, 0] <= allowance) & (evidence > needed) & (rows >= FEWEST_ROWS)
+        marks[is_pure] = np.arange(counts.shape[1]) != partner[is_pure, None]
+    # Keys that never occur are judged by the reserve, and a key must keep some partner.
+    ruled_out &= (table.sum(axis=1, keepdims=True) > 0) & (table.sum(axis=0) > 0)
+    return ruled_out & (table < table.max(axis=1, keepdims=True))
+
+
+def _keep_rare_words_free(ruled_out: Array, parent: Column, child: Column) -> None:
+    """A new word reads as the rare one, and can go with anything."""
+    if (rare := getattr(parent, "rare", None)) is not None:
+        ruled_out[rare] = False
+
+
+def _filled(
+    relation: Implication,
+    columns: list[Column],
+    table: Array,
+    ruled_out: Array,
+    cases: list[str],
+    outcomes: list[str],
+) -> Implication:
+    column = columns[relation.child]
+    states = len(column.possible_states)
+    relation.states = ~ruled_out[:, :states]
+    if len(lowest := _lowest(column)):
+        assert isinstance(column, Numeric)
+        no_rest, no_lowest = ruled_out[:, BODY], ruled_out[:, states]
+        relation.states[:, BODY] = ~(no_rest & no_lowest)
+        if np.any(no_rest != no_lowest):
+            relation.least = np.where(no_lowest & ~no_rest, lowest + column.step / 2, -np.inf)
+            relation.most = np.where(no_rest & ~no_lowest, lowest + column.step / 2, np.inf)
+    applies = ruled_out.any(axis=1)
+    # The clearest case leaves the child least.
+    left = ~ruled_out & (table.sum(axis=0) > 0)
+    case = int(np.argmin(np.where(applies, left @ table.sum(axis=0), np.inf)))
+    kept, dropped = (np.array(outcomes)[marks[case]].tolist() for marks in (left, ruled_out))
+    if len(kept) <= len(dropped):
+        outcome = _either(kept)
+    else:
+        outcome = "present" if dropped == ["missing"] else f"not {_either(dropped)}"
+    parent = columns[relation.columns[0]]
+    relation.text = f"if {parent.name} is {cases[case]}, {column.name} is {outcome}"
+    if more := int(applies.sum()) - 1:
+        relation.text += f" (and {counted(more, 'more case')})"
+    return supported(relation, table[applies].sum(), table[ruled_out].sum())
+
+
+def _thresholds(
+    columns: list[Column], values: Array, child: int, needed: float
+) -> list[Implication]:
+    """A question that is skipped on one side of a sharp border in a column of whole numbers."""
+    is_present = ~np.isnan(values[:, child])
+    if min(is_present.sum(), (~is_present).sum()) < 30:
+        return []
+    for index, parent in enumerate(columns[:child]):
+        if not isinstance(parent, Numeric) or not parent.step or parent.period is not None:
+            continue
+        if len(parent.common) and len(parent.common) <= _MOST_LEVELS:
+            continue
+        for side in (1, -1):
+            key = side * values[:, index]
+            border = np.nanmin(np.append(key[is_present], np.inf))
+            beyond, at_border = np.sum(key < border), key == border
+            just_beyond = np.sum(np.abs(key - border + parent.step) < parent.step / 2)
+            if min(just_beyond, np.sum(at_border & is_present)) < FEWEST_ROWS:
+                continue
+            # Gaps that only grow likelier along the column are gaps at random, and have no border.
+            share = is_present[at_border].mean()
+            if share < 0.7 or just_beyond * -np.log1p(-min(share, 0.95)) < 8 or beyond < 2 * needed:
+                continue
+            states = np.ones((3, len(columns[child].possible_states)), dtype=bool)
+            states[0] = np.arange(states.shape[1]) == GAP
+            run = np.sort(side * np.array([-np.inf, border - parent.step / 2]))
+            words = f"{'below' if side > 0 else 'above'} {parent.shown(side * border)}"
+            relation = Implication(
+                kind="implication",
+                text=f"if {parent.name} is {words}, {columns[child].name} is missing",
+                columns=[index, child],
+                lows=run[:1],
+                highs=run[1:],
+                states=states,
+            )
+            return [supported(relation, beyond, 0)]
+    return []

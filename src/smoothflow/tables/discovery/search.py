@@ -1,0 +1,146 @@
+"""The order in which a table's columns are modelled, and the relations between them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from smoothflow.messages import Option, notify
+from smoothflow.tables.discovery.implications import find_implications
+from smoothflow.tables.discovery.lookups import find_date_parts, find_lookups
+from smoothflow.tables.discovery.orders import find_orders, find_ties, from_rules
+from smoothflow.tables.discovery.sums import find_sums, room_for
+from smoothflow.tables.parts import Array
+from smoothflow.tables.schema.columns import Column, Numeric
+from smoothflow.tables.schema.declarations import Rule
+from smoothflow.tables.schema.relations import Linear, Relation
+
+# Fewer gaps than this bias nothing, and do not move a column.
+_FEW_GAPS = 0.01
+
+
+class Related(NamedTuple):
+    """The columns and their values in the model's order, with what ties them together."""
+
+    columns: list[Column]
+    values: Array
+    relations: list[Relation]
+    ties: list[Linear]
+
+
+def relate(
+    columns: list[Column],
+    values: Array,
+    given: int,
+    rules: list[Rule],
+    search: bool,
+    turned_down: list[str],
+) -> Related:
+    """Order the columns after the first `given`, and find their relations if asked to `search`.
+
+    A relation is `turned_down` by its text, or by the names of its columns with commas between.
+    """
+    order = [*range(given), *sorted(range(given, len(columns)), key=lambda i: _rank(columns[i]))]
+    columns, values = [columns[index] for index in order], values[:, order]
+    distinct, unmatched = _without_copies(values), set(turned_down)
+
+    def is_wanted(relation: Relation) -> bool:
+        names = {columns[index].name for index in relation.columns}
+        named = {
+            text
+            for text in turned_down
+            if text == relation.text or {name.strip() for name in text.split(",")} == names
+        }
+        unmatched.difference_update(named)
+        return not named
+
+    found: list[Relation] = []
+    if search:
+        ruled = {side for rule in rules for side in (rule.lesser, rule.greater)}
+        free = [i for i in _varying(columns, given) if columns[i].name not in ruled]
+        found = list(filter(is_wanted, _find_formulas(columns, distinct, free)))
+        order = _parents_first(len(columns), found)
+        columns, values, distinct = (
+            [columns[i] for i in order],
+            values[:, order],
+            distinct[:, order],
+        )
+        found = [relation.renumbered(np.argsort(order).tolist()) for relation in found]
+    declared = from_rules(rules, [column.name for column in columns])
+    for rule in declared:
+        rule.support = int(np.sum(~np.isnan(rule.total(values))))
+    summed = {relation.child for relation in found if relation.kind != "tie"}
+    children = [index for index in _varying(columns, given) if index not in summed]
+    ruled_pairs = [rule.columns for rule in declared]
+    ties = find_ties(columns, distinct, children if search else [rule.child for rule in declared])
+    found += [tie for tie in ties if tie.child >= given and (search or tie.columns in ruled_pairs)]
+    if search:
+        orders = find_orders(columns, distinct, children)
+        found += [order for order in orders if order.columns not in ruled_pairs]
+        found += find_implications(columns, distinct, children)
+    found = list(filter(is_wanted, found))
+    for text in sorted(unmatched):
+        notify(
+            f"No relation {text!r} was found, so ", Option("ignore_relations"), " left none out."
+        )
+    sums = [r for r in found if isinstance(r, Linear) and r.kind == "sum"]
+    room = [relation for total in sums for relation in room_for(total, columns)]
+    kept = [relation for relation in found if relation.kind != "tie"]
+    ties = [r for r in found if isinstance(r, Linear) and r.kind == "tie"]
+    return Related(columns, values, [*declared, *kept, *room], ties)
+
+
+def _rank(column: Column) -> tuple[float, int]:
+    """Columns with fewer gaps come first, so that a gap follows the cells that could cause it.
+
+    Then come times and categories, which split the numbers into simpler groups.
+    """
+    sort = 1 if not isinstance(column, Numeric) else 0 if column.dtype == "datetime" else 2
+    return column.gaps * (column.gaps >= _FEW_GAPS), sort
+
+
+def _varying(columns: list[Column], given: int) -> list[int]:
+    """The modelled columns that have more than one state."""
+    return [
+        index
+        for index, column in enumerate(columns)
+        if index >= given and (column.kind != "constant" or column.gaps)
+    ]
+
+
+def _without_copies(values: Array) -> Array:
+    """The rows, thinned by the number of times that a typical one was copied.
+
+    A copy agrees with any relation that its original keeps, and so proves nothing. Among a few
+    categories, though, repeats are the distribution itself.
+    """
+    hashes = pd.util.hash_pandas_object(pd.DataFrame(values, copy=False), index=False)
+    copies = int(hashes.value_counts().median())
+    if copies == 1:
+        return values
+    most_distinct = np.log([len(np.unique(cells[:2000])) for cells in values.T]).sum()
+    if most_distinct < 1.5 * np.log(len(values)):
+        return values
+    return values[hashes.groupby(hashes).cumcount().to_numpy() % copies == 0]
+
+
+def _find_formulas(columns: list[Column], values: Array, free: list[int]) -> list[Relation]:
+    """The relations that work one column out from others. None feeds another."""
+    free = [index for index in free if columns[index].kind != "constant"]
+    found: list[Relation] = [*find_date_parts(columns, values, free)]
+    others = values
+    if found:
+        others = np.where(np.isin(range(len(columns)), [r.child for r in found]), np.nan, values)
+    taken = {index for relation in found for index in relation.columns}
+    found += find_sums(columns, others, [index for index in free if index not in taken])
+    return [*found, *find_lookups(columns, values, free, found)]
+
+
+def _parents_first(count: int, formulas: Sequence[Relation]) -> list[int]:
+    """The columns' order, with each child moved behind its parents if it was ahead."""
+    places = [(index, 0) for index in range(count)]
+    for formula in formulas:
+        if (last_parent := max(formula.columns[:-1])) > formula.child:
+            places[formula.child] = last_parent, 1
+    return sorted(range(count), key=places.__getitem__)
