@@ -75,6 +75,7 @@ def test_gaps_among_numbers():
         [f"{n}:{n + 4}" for n in range(1, 60, 5)],
         [f"{n}-year" for n in range(1, 30)],
         ["2,4-D"] * 9,
+        ["50-", "55-", "60-"],
         ["0.5", "1.5", "control"] * 5,
         [f"{month}-{day:02}" for month in ("Jan", "Feb") for day in range(1, 29)],
         ["12345678901234567890123", "12345678901234567890124"],

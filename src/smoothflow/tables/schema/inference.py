@@ -94,14 +94,8 @@ def infer_column(
 def _with_other_kinds(error: CellError, name: str) -> CellError:
     problem = error.args[0]
     codes, leave_out = (Option("types", {name: kind}) for kind in ("categorical", "ignore"))
-    parts = (
-        *problem.parts,
-        " If it holds codes, pass ",
-        codes,
-        "; to leave it out, ",
-        leave_out,
-        ".",
-    )
+    parts = *problem.parts, " Leave the column out with ", leave_out, ", or take its cells as codes"
+    parts += (" with ", codes, ".")
     return type(error)(Message(*parts, file=problem.file, row=problem.row, column=problem.column))
 
 

@@ -117,6 +117,8 @@ def why_not_numbers(sample: pa.Array) -> str | None:
         is_money = np.array([_is_money(unit_of(form)) for form in amounts.forms])[amounts.form]
         is_mixed = 2 * np.sum(is_money & amounts.found) > len(sample)
         return None if is_mixed and len(sample.unique()) > _FEW else ""
+    if matches(numbers, "[0-9]+[-–]").mean() > 0.8 and different <= 2 * _FEW:
+        return ""  # Bands such as 50- and 55-, and no accountant's debits.
     if unit != "#" and not _is_money(unit) and unit not in ("#%", "%#", "#‰"):
         has_fractions = matches(amounts.digits.filter(fits), r".*[.,][0-9]+").any()
         # "Store 12" and "36 months" are labels; many numbers before one unit are measurements.
