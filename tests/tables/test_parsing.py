@@ -93,6 +93,13 @@ def test_a_stray_cell_is_named(stray):
         parsed([f"{n}.5" for n in range(30)] + [stray])
 
 
+def test_a_stray_cell_under_the_name_of_a_code_makes_all_cells_codes():
+    cells = [str(98100 + n % 20) for n in range(200)] + ["98112-4729"]
+    assert fitted({"zip_code": cells}).types_["kind"]["zip_code"] == "categorical"
+    with pytest.raises(CellError, match="'price': 'categorical'"):
+        fitted({"price": cells})
+
+
 def test_other_amounts_that_cannot_be_added_up_are_refused():
     for cells in (
         [f"{sign}{n}" for n in range(10) for sign in "$€£"],

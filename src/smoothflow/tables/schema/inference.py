@@ -18,7 +18,10 @@ from smoothflow.tables.schema.numeric_fit import fit_numeric
 from smoothflow.tables.schema.parsing import Parsed, as_floats, dates_in_digits, parse
 from smoothflow.tables.schema.spelling import spelling_facts
 
-_IDENTIFIER_NAME = re.compile(r"(?i:(^|[^a-z])(id|index|key|uuid|row|unnamed: 0)$)|[a-z](Id|ID)$")
+_IDENTIFIER_NAME = re.compile(
+    r"(?i:(^|[^a-z])(id|index|key|uuid|row|row.?names?|unnamed: 0)$)|[a-z](Id|ID)$"
+)
+_CODE_NAME = re.compile(r"(?i:(^|[^a-z])(id|(zip|post)?code|zip)$)|[a-z](Id|ID|Code)$")
 _DAY = 86400
 _TRUTH_PAIRS = ({"0", "1"}, {"no", "yes"}, {"n", "y"}, {"f", "t"})
 
@@ -48,9 +51,9 @@ def infer_column(
     try:
         parsed = _parsed(cells, kinds)
     except CellError as error:
-        is_key = _IDENTIFIER_NAME.search(str(cells.name)) and cells.nunique() >= 0.9 * len(cells)
-        if is_key and not kinds and not wanted:
-            return "it looks like an identifier"
+        if not kinds and _CODE_NAME.search(str(cells.name)):
+            reason = "it is named as a code, and not all its cells are numbers"
+            return _with_reason(_categorical(cells, declared), reason)
         raise _with_other_kinds(error, str(cells.name)) from None
     if parsed.nature == "words":
         return _with_reason(_categorical(cells, declared), parsed.reason)
