@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from smoothflow.sampling import importance_sample as importance_sample
     from smoothflow.sampling import metropolis as metropolis
     from smoothflow.storage import save as save
+    from smoothflow.tables import FlowClassifier as FlowClassifier
     from smoothflow.tables import FlowDensity as FlowDensity
     from smoothflow.tables import FlowRegressor as FlowRegressor
     from smoothflow.tables.files.reading import read_table as read_table
@@ -79,6 +80,7 @@ _HOMES = {
     "lattice_flow": "lattice",
     "bits_per_dim": "images",
     "image_flow": "images",
+    "FlowClassifier": "tables",
     "FlowDensity": "tables",
     "FlowRegressor": "tables",
     "TableNotice": "messages",

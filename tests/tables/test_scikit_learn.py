@@ -12,7 +12,11 @@ EXCEPTIONS = {"check_sample_weight_equivalence_on_dense_data": "repeated rows ch
 
 @pytest.mark.filterwarnings("ignore::smoothflow.messages.TableNotice")
 @parametrize_with_checks(
-    [sf.FlowDensity(max_steps=2, random_state=0), sf.FlowRegressor(max_steps=2, random_state=0)],
+    [
+        sf.FlowDensity(max_steps=2, random_state=0),
+        sf.FlowRegressor(max_steps=2, random_state=0),
+        sf.FlowClassifier(max_steps=20, random_state=0),
+    ],
     expected_failed_checks=lambda estimator: EXCEPTIONS,
 )
 def test_estimator_checks(estimator, check):

@@ -18,7 +18,7 @@ from smoothflow.report.page import Page, Picture, Section, Table, Tile, Verdict
 from smoothflow.report.profile import codes_section, profile_section
 from smoothflow.report.radial_section import radial_section
 from smoothflow.report.style import panels
-from smoothflow.tables import FlowDensity, FlowRegressor
+from smoothflow.tables import FlowClassifier, FlowDensity, FlowRegressor
 from smoothflow.tables.errors import row_number
 from smoothflow.tables.fingerprints import Origin
 
@@ -26,7 +26,7 @@ _MOST_COLUMNS_CALIBRATED = 16
 
 
 def write_report(
-    model: FlowDensity | FlowRegressor,
+    model: FlowDensity | FlowRegressor | FlowClassifier,
     table: pd.DataFrame,
     path: str | os.PathLike[str],
     *,

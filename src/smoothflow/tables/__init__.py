@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING
 from smoothflow.lazy import lazy_names
 
 if TYPE_CHECKING:
+    from smoothflow.tables.classifier import FlowClassifier as FlowClassifier
     from smoothflow.tables.density import FlowDensity as FlowDensity
     from smoothflow.tables.regressor import FlowRegressor as FlowRegressor
 
 
 _HOMES = {
+    "FlowClassifier": "classifier",
     "FlowDensity": "density",
     "FlowRegressor": "regressor",
 }

@@ -1,4 +1,4 @@
-"""What the two table estimators share: seeds, devices, and their options in a model file."""
+"""What the table estimators share: seeds, devices, and their options in a model file."""
 
 from collections.abc import Mapping
 from typing import Any
