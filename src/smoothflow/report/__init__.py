@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from smoothflow.report.comparisons import plot_pair as plot_pair
     from smoothflow.report.comparisons import plot_predictions as plot_predictions
     from smoothflow.report.images import image_sheet as image_sheet
+    from smoothflow.report.imputations import plot_imputations as plot_imputations
     from smoothflow.report.page import Finding as Finding
     from smoothflow.report.page import Verdict as Verdict
     from smoothflow.report.radial import plot_deformation as plot_deformation
@@ -32,6 +33,7 @@ _HOMES = {
     "plot_copying": "checks",
     "plot_learning_curves": "checks",
     "plot_column": "comparisons",
+    "plot_imputations": "imputations",
     "plot_pair": "comparisons",
     "plot_predictions": "comparisons",
     "plot_deformation": "radial",
