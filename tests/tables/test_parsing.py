@@ -93,7 +93,9 @@ def test_a_stray_cell_is_named(stray):
         parsed([f"{n}.5" for n in range(30)] + [stray])
 
 
-def test_a_stray_cell_under_the_name_of_a_code_makes_all_cells_codes():
+def test_a_stray_cell_is_a_code_if_the_name_says_so_or_it_repeats_among_a_few():
+    grades = ["9", "10", "11", "12"] * 100 + ["other"] * 2
+    assert fitted({"grade": grades}).types_["kind"]["grade"] == "categorical"
     cells = [str(98100 + n % 20) for n in range(200)] + ["98112-4729"]
     assert fitted({"zip_code": cells}).types_["kind"]["zip_code"] == "categorical"
     with pytest.raises(CellError, match="'price': 'categorical'"):

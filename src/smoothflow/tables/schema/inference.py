@@ -23,6 +23,7 @@ _IDENTIFIER_NAME = re.compile(
 )
 _CODE_NAME = re.compile(r"(?i:(^|[^a-z])(id|(zip|post)?code|zip)$)|[a-z](Id|ID|Code)$")
 _DAY = 86400
+_FEW_CODES = 12
 _TRUTH_PAIRS = ({"0", "1"}, {"no", "yes"}, {"n", "y"}, {"f", "t"})
 
 
@@ -51,8 +52,7 @@ def infer_column(
     try:
         parsed = _parsed(cells, kinds)
     except CellError as error:
-        if not kinds and _CODE_NAME.search(str(cells.name)):
-            reason = "it is named as a code, and not all its cells are numbers"
+        if not kinds and (reason := _why_codes(cells)):
             return _with_reason(_categorical(cells, declared), reason)
         raise _with_other_kinds(error, str(cells.name)) from None
     if parsed.nature == "words":
@@ -92,6 +92,16 @@ def infer_column(
         remedy = "Widen the declared range, or correct the cell"
         raise cell_error(cells, int(np.argmax(outside)), "has a declared range", remedy)
     return column
+
+
+def _why_codes(cells: pd.Series) -> str:
+    """What shows that a column with stray cells holds codes, or "" if they may be mistakes."""
+    if _CODE_NAME.search(str(cells.name)):
+        return "it is named as a code, and not all its cells are numbers"
+    counts = cells.value_counts()
+    if len(counts) <= _FEW_CODES and counts.min() > 1 and counts.sum() >= 10 * len(counts):
+        return "a few numbers stand beside a repeated word"
+    return ""
 
 
 def _with_other_kinds(error: CellError, name: str) -> CellError:
