@@ -1,9 +1,10 @@
-"""Filling hidden cells, beside scikit-learn's IterativeImputer.
+"""The error of filled cells, beside that of the average of 20 draws from miceforest.
 
     python benchmarks/tables/imputation.py DATA
 
-A tenth of the numeric cells is hidden in every row, those for training too. The error is the root
-mean square over the hidden cells of some test rows, each in units of its column's deviation.
+A tenth of the cells of up to 2,000 rows is hidden. Each method learns from that table alone, with
+its default options. For numbers, the error is each column's RMSE in standard deviations, averaged
+over the columns. For categories it is the share of wrong fills, and miceforest's draws vote.
 """
 
 import time
@@ -12,51 +13,83 @@ import warnings
 import data
 import numpy as np
 import pandas as pd
-from sklearn.experimental import enable_iterative_imputer  # noqa: F401
-from sklearn.impute import IterativeImputer
 
 import smoothflow as sf
 
-MOST_TEST_ROWS = 1000
+TABLES = [
+    *("penguins", "rotterdam", "adult", "shoppers", "wine_quality"),
+    *("california_housing", "magic", "htru2", "beijing", "sdss"),
+]
+MOST_ROWS, DRAWS, ROUNDS = 2000, 20, 3
 
 
-def iterative(train, test, numbers):
-    """The imputer sees the numbers standardised, and each category as an indicator."""
-    both = pd.concat([train, test])
-    words = [name for name in both.select_dtypes(exclude="number") if both[name].nunique() < 50]
-    mean, deviation = train[numbers].mean(), train[numbers].std()
-    table = (both[numbers] - mean) / deviation
-    table = table.join(pd.get_dummies(both[words], dtype=float)) if words else table
-    imputer = IterativeImputer(random_state=0).set_output(transform="pandas")
-    return (
-        imputer.fit(table[: len(train)]).transform(table[len(train) :])[numbers] * deviation + mean
-    )
+def prepared(table):
+    """The whole rows, and the same with cells hidden. Constants and row numbers are left out."""
+    table = table.sample(min(len(table), MOST_ROWS), random_state=0).reset_index(drop=True)
+    table = table.drop(columns=["rownames", "pid", "No"], errors="ignore")
+    table = table.loc[:, table.nunique() > 1].rename(columns=lambda name: name.replace(".", "_"))
+    words = [n for n in table if table[n].dtype.kind not in "iuf" or table[n].nunique() == 2]
+    table = table.astype({name: object if name in words else float for name in table})
+    table[words] = table[words].map(str, na_action="ignore")
+    return table, table.mask(np.random.default_rng(0).random(table.shape) < 0.1)
 
 
-def errors(table, seconds):
-    numbers = [name for name in table.select_dtypes("number") if table[name].nunique() > 1]
-    hidden = np.random.default_rng(0).random(table[numbers].shape) < 0.1
-    train, test = data.train_and_test(table.assign(**table[numbers].mask(hidden)))
-    test = test[:MOST_TEST_ROWS]
-    model = sf.FlowDensity(max_seconds=seconds, random_state=0).fit(train)
-    started = time.perf_counter()
-    ours = model.impute(test)[numbers].astype(float)
-    spent = time.perf_counter() - started
-    truth = table.loc[test.index, numbers].where(test[numbers].isna())
-    found = (ours, iterative(train, test, numbers))
-    squares = [((each - truth) / table[numbers].std()).to_numpy() ** 2 for each in found]
-    return *np.sqrt([each[truth.notna()].mean() for each in squares]), spent
+def by_miceforest(holed):
+    import miceforest
+
+    words = list(holed.select_dtypes(exclude="number"))
+    typed = holed.astype(dict.fromkeys(words, "category"))
+    kernel = miceforest.ImputationKernel(typed, num_datasets=DRAWS, random_state=0)
+    kernel.mice(ROUNDS, num_threads=1)
+    filled = {}
+    for name in holed:
+        draws = pd.concat([kernel.complete_data(k)[name] for k in range(DRAWS)], axis=1)
+        draws = draws[holed[name].isna()]
+        filled[name] = draws.astype(object).mode(axis=1)[0] if name in words else draws.mean(axis=1)
+    return holed.fillna(filled)
+
+
+def by_smoothflow(holed):
+    return sf.FlowDensity(random_state=0).fit(holed).impute(holed)
+
+
+def errors(method, whole, holed):
+    """For numbers and for categories, and the processor time. A gap that stays gets the middle."""
+    started = time.process_time()
+    filled = method(holed)
+    seconds, numbers, categories = time.process_time() - started, [], []
+    for name, truth in whole.items():
+        hidden = holed[name].isna() & truth.notna()
+        if truth.dtype == float:
+            misses = (filled[name].fillna(holed[name].mean()) - truth)[hidden] / truth.std()
+            numbers.append(np.sqrt(np.mean(misses**2)))
+        else:
+            categories.append((filled[name].fillna(holed[name].mode()[0]) != truth)[hidden].mean())
+    return [float(np.mean(each)) if each else np.nan for each in (numbers, categories)] + [seconds]
 
 
 def main():
     parser = data.parser(__doc__)
-    parser.add_argument("--tables", nargs="+", default=data.TABLES)
-    parser.add_argument("--seconds", type=float, default=15)
+    parser.add_argument("--tables", nargs="+", default=TABLES)
+    parser.add_argument("--peer-only", action="store_true", help="only fill the cache of the peer")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
+    print("| table | RMSE | miceforest | wrong categories | miceforest | seconds | miceforest |")
+    wins = []
     for name in options.tables:
-        ours, theirs, spent = errors(data.read(options.data, name), options.seconds)
-        print(f"{name:20}smoothflow {ours:.3f}, IterativeImputer {theirs:.3f}; {spent:.0f} s")
+        tables = prepared(data.read(options.data, name))
+        theirs = data.cached(
+            options.work, f"miceforest-{name}", lambda t=tables: errors(by_miceforest, *t)
+        )
+        ours = [np.nan] * 3 if options.peer_only else errors(by_smoothflow, *tables)
+        wins.append(np.less(ours, theirs)[:2])
+        print(
+            f"| {name} | {ours[0]:.3f} | {theirs[0]:.3f} | {ours[1]:.1%} | {theirs[1]:.1%} "
+            f"| {ours[2]:.0f} | {theirs[2]:.0f} |",
+            flush=True,
+        )
+    numbers, categories = np.sum(wins, axis=0)
+    print(f"Better on {numbers} of {len(wins)} tables in numbers, and {categories} in categories")
 
 
 if __name__ == "__main__":
