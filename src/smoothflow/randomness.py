@@ -5,7 +5,7 @@ one. Only a user's code that runs during a fit, such as `nn.Dropout`, needs the 
 """
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -32,6 +32,11 @@ def make_generator(seed: int | None, device: torch.device | str = "cpu") -> torc
     if seed is None:
         seed = int(torch.randint(2**62, ()))
     return torch.Generator(device).manual_seed(int(seed))
+
+
+def empty_for(generator: torch.Generator | None, shape: Sequence[int], like: Tensor) -> Tensor:
+    """Room for draws, on the generator's device: it can fill no other. Move them `.to(like)`."""
+    return like.new_empty(shape, device=like.device if generator is None else generator.device)
 
 
 def current_generator() -> torch.Generator | None:

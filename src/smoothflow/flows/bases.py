@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from smoothflow.memory import require_event_size
+from smoothflow.randomness import empty_for
 from smoothflow.storage import stored
 from smoothflow.validation import require_count, require_positive
 
@@ -44,8 +45,8 @@ class Base(nn.Module, ABC):
     def sample(self, batch: Sequence[int], generator: torch.Generator | None = None) -> Tensor:
         """Draws of shape `(*batch, *shape)`."""
 
-    def _empty(self, batch: Sequence[int]) -> Tensor:
-        return self.anchor.new_empty(*batch, *self.shape)
+    def _empty(self, batch: Sequence[int], generator: torch.Generator | None) -> Tensor:
+        return empty_for(generator, (*batch, *self.shape), self.anchor)
 
 
 @stored("normal")
@@ -56,7 +57,7 @@ class Normal(Base):
         return -0.5 * (z * z + math.log(2 * math.pi))
 
     def sample(self, batch: Sequence[int], generator: torch.Generator | None = None) -> Tensor:
-        return self._empty(batch).normal_(generator=generator)
+        return self._empty(batch, generator).normal_(generator=generator).to(self.anchor)
 
 
 @stored("student_t")
@@ -88,6 +89,7 @@ class StudentT(Base):
     def sample(self, batch: Sequence[int], generator: torch.Generator | None = None) -> Tensor:
         # Bailey's polar method (1994) takes a generator and is differentiable in the degrees.
         degrees = self.degrees * self.log_ratio.exp()
-        exponential = self._empty(batch).exponential_(generator=generator)
-        angle = self._empty(batch).uniform_(0, 2 * math.pi, generator=generator)
+        exponential = self._empty(batch, generator).exponential_(generator=generator)
+        angle = self._empty(batch, generator).uniform_(0, 2 * math.pi, generator=generator)
+        exponential, angle = exponential.to(self.anchor), angle.to(self.anchor)
         return torch.sqrt(degrees * torch.expm1(2 * exponential / degrees)) * angle.cos()
