@@ -19,11 +19,7 @@ DEPTHS = (3, 9, 27)
 
 def train(stack: type, depth: int, steps: int, seed: int) -> tuple[float, sf.Flow]:
     """The effective sample size of a fitted flow, and the flow."""
-    layer = sf.layers.Elementwise(1, family=stack(depth))
-    with torch.no_grad():
-        # A member's second raw parameter is its width, which starts near that of a peak.
-        layer.raw().view(depth, -1)[:, 1] = -2.0
-    flow = sf.Flow(sf.Normal(1), [layer])
+    flow = sf.Flow(sf.Normal(1), [sf.layers.Elementwise(1, family=stack(depth))])
     options = {"max_steps": steps, "batch_size": 256, "learning_rate": 1.5e-2, "patience": None}
     sf.fit_energy(flow, RIPPLE, explore=False, seed=seed, **options)
     with torch.no_grad():

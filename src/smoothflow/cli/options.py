@@ -33,7 +33,8 @@ _TABLE = "CSV or TSV (also gzipped), Parquet, .xlsx or .npy; - reads standard in
 _DATA = f"A table: {_TABLE} Or images: an .npz file or a folder of pictures."
 _OUTPUT = "A .csv, .tsv (also .gz) or .parquet file. Default: CSV on standard output."
 _FAMILIES = (
-    "cubic-conjugation (default), cubic-rational, sinh-conjugation, spline, spline+ or affine."
+    "cubic-rational (default), cubic-conjugation (default for columns and lattices), "
+    "sinh-conjugation, spline, spline+ or affine."
 )
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file written by fit.")]

@@ -15,9 +15,11 @@ from smoothflow.kernels import Member
 from smoothflow.kernels.formulas.ranges import LOG_WIDTH_BOUND, RAW_LIMIT, cubic_reach
 from smoothflow.validation import require_count
 
-Width = float | Sequence[float]
-# Wide members move a smooth density as a whole, and narrow ones find sharp peaks.
-WIDTHS = (1.0,)
+Width = float | Sequence[float] | None
+_LEAST_WIDTH, _MOST_WIDTH = 0.01, 100
+# Wide members move a smooth density as a whole, and narrow ones find sharp peaks. These are divided
+# by the depth, since the more members there are, the smaller the part of the line that each serves.
+_WIDTHS_BY_DEPTH = (8.0, 3.2, 1.2)
 
 
 class Stack(BuiltInFamily):
@@ -30,20 +32,21 @@ class Stack(BuiltInFamily):
     Args:
         depth: the number of members.
         span: the interval over which their centres start, evenly spread.
-        width: the σ at which a new layer's members start, or several that they take in turn.
+        width: the σ at which a new layer's members start, or several that they take in turn. By
+            default these are 1, 0.4 and 0.15 times 8/depth, and at most 1.
     """
 
     kind: ClassVar[str]
     member_params: ClassVar[int]
 
     def __init__(
-        self, depth: int = 8, *, span: tuple[float, float] = (-2.0, 2.0), width: Width = WIDTHS
+        self, depth: int = 8, *, span: tuple[float, float] = (-2.0, 2.0), width: Width = None
     ) -> None:
         self.depth = require_count("depth", depth)
         low, high = self.span = (float(span[0]), float(span[1]))
         if not -math.inf < low <= high < math.inf:
             raise ValueError(f"span must be two finite numbers, the lower first, not {span!r}")
-        self.width = _checked_widths(width)
+        self.width = _default_widths(depth) if width is None else _checked_widths(width)
         self.n_params = self.depth * self.member_params
         # Members that started at one centre would receive identical gradients for ever.
         fractions = [index / (depth - 1) for index in range(depth)] if depth > 1 else [0.5]
@@ -90,10 +93,16 @@ class Stack(BuiltInFamily):
         return value, log_slope
 
 
-def _checked_widths(width: Width) -> tuple[float, ...]:
+def _default_widths(depth: int) -> tuple[float, ...]:
+    return tuple(min(1.0, max(_LEAST_WIDTH, each / depth)) for each in _WIDTHS_BY_DEPTH)
+
+
+def _checked_widths(width: float | Sequence[float]) -> tuple[float, ...]:
     widths = tuple(width) if isinstance(width, Iterable) else (width,)
     if not widths or not all(
-        isinstance(each, Real) and 0.01 <= float(each) <= 100 for each in widths
+        isinstance(each, Real) and _LEAST_WIDTH <= float(each) <= _MOST_WIDTH for each in widths
     ):
-        raise ValueError(f"width must be one or more numbers from 0.01 to 100, not {width!r}")
+        raise ValueError(
+            f"width must be one or more numbers from {_LEAST_WIDTH} to {_MOST_WIDTH}, not {width!r}"
+        )
     return tuple(map(float, widths))

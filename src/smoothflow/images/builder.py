@@ -18,7 +18,7 @@ PRESETS: dict[str, dict[str, int]] = {
     "small": {"hidden": 16, "blocks": 1},
     "cifar10": {"hidden": 64, "blocks": 8},
 }
-_DEPTH = 4
+_DEPTH, _WIDTH = 4, 1.0
 
 
 def image_flow(
@@ -40,7 +40,7 @@ def image_flow(
     factors out half of the channels. The last scale has four checkerboard couplings.
 
     Args:
-        family: the scalar map. One given by name has a stack of four.
+        family: the scalar map. One given by name has a stack of four, which start at width 1.
         preset: "small" suits a CPU, and "cifar10" is RealNVP's published size. It sets `hidden` and
             `blocks` where they are left out.
         squeezes: both sides must be divisible by 2 to this power. By default one, or as many as
@@ -65,7 +65,7 @@ def image_flow(
     if not isinstance(classes, Sequence):
         classes = [str(label) for label in range(require_count("classes", classes, least=0))]
     options = {
-        "family": resolve_family(family, depth=_DEPTH),
+        "family": resolve_family(family, depth=_DEPTH, width=_WIDTH),
         "blocks": sizes["blocks"],
         "context": len(classes),
         "recompute": recompute,

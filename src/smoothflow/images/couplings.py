@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 from smoothflow.families import Family
 from smoothflow.images.network import ResidualNetwork
 from smoothflow.layers import Layer
-from smoothflow.layers.networks import join_context
+from smoothflow.layers.networks import join_context, start_last_linear, starting_outputs
 from smoothflow.storage import stored
 
 
@@ -39,8 +39,7 @@ class ImageCoupling(Layer):
         inputs, moved = self._set_up()
         self.network = ResidualNetwork(inputs, hidden=hidden, blocks=blocks, context=context)
         self.head = nn.Linear(hidden, moved * family.n_params)
-        for parameter in self.head.parameters():
-            nn.init.zeros_(parameter)
+        start_last_linear(self.head, starting_outputs(family, moved))
 
     def arguments(self) -> dict[str, Any]:
         names = ("shape", "parity", "family", "hidden", "blocks", "context", "recompute")

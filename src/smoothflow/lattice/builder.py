@@ -20,7 +20,8 @@ from smoothflow.randomness import seeded
 from smoothflow.validation import require_count
 
 DESIGNS = ("coarse_to_fine", "coupling")
-_DEPTH = 4
+# Given its neighbours, a site is close to Gaussian: it needs few members, and no narrow ones.
+_FAMILY, _DEPTH, _WIDTH = "cubic-conjugation", 4, 1.0
 # How many earlier sites a coarse, a middle and a finest site reads, for each axis of the lattice.
 _NEIGHBOURS = (16, 10, 2)
 # An untrained flow is close to a free field that is correlated over this share of the lattice.
@@ -52,9 +53,10 @@ def lattice_flow(
     trains that layer first.
 
     `hidden` gives the networks' widths: (32, 32), or channels (8, 8) for couplings. A `family`
-    given by name has a stack of four.
+    given by name has a stack of four, which start at width 1. The default is cubic conjugation.
     """
-    shape, chosen = checked_shape(shape), resolve_family(family, depth=_DEPTH)
+    shape = checked_shape(shape)
+    chosen = resolve_family(family or _FAMILY, depth=_DEPTH, width=_WIDTH)
     if design not in DESIGNS:
         raise ValueError(f"design must be {' or '.join(DESIGNS)}, not {design!r}")
     if design == "coupling" and symmetric:

@@ -13,6 +13,7 @@ from torch.nn.functional import silu
 from smoothflow.families import Family, resolve_family
 from smoothflow.lattice.geometry import checked_shape, coordinates, sites_at
 from smoothflow.layers import Layer
+from smoothflow.layers.networks import start_last_linear
 from smoothflow.storage import stored
 from smoothflow.validation import require_count
 
@@ -56,8 +57,7 @@ class CheckerboardCoupling(Layer):
             # PyTorch's default start shrinks the signal in each layer, and so slows learning.
             nn.init.kaiming_normal_(convolution.weight)
         self.head = nn.Linear(self.hidden[-1], self.family.n_params)
-        for parameter in self.head.parameters():
-            nn.init.zeros_(parameter)
+        start_last_linear(self.head, self.family.start())
 
     def arguments(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("shape", "parity", "family", "hidden")}

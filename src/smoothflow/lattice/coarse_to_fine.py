@@ -49,7 +49,7 @@ class CoarseToFine(Layer):
         self.symmetric, self.is_odd = symmetric, bool(symmetric)
         self.register_buffer("order", order, persistent=False)
         self.register_buffer("places", order.argsort(), persistent=False)
-        self.first = nn.Parameter(torch.zeros(family.n_params))
+        self.first = nn.Parameter(family.start())
         self.stages: Any = nn.ModuleList(stages)
 
     def arguments(self) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from smoothflow.flows import Flow
 from smoothflow.lattice.coarse_to_fine import CoarseToFine
 from smoothflow.lattice.implicit import draw_with_score
 from smoothflow.lattice.zero_mode import FieldScale, ZeroMode
-from smoothflow.randomness import make_generator
+from smoothflow.randomness import empty_for, make_generator
 from smoothflow.sampling.energy import Energy
 from smoothflow.storage import stored
 
@@ -52,7 +52,7 @@ class LatticeFlow(Flow):
             if (
                 isinstance(layer, CoarseToFine)
                 and layer.symmetric is None
-                and not layer.first.any()
+                and torch.equal(layer.first, layer.family.start().to(layer.first))
             ):
                 layer.is_odd = is_even
 
@@ -74,7 +74,7 @@ def _adventurous(noise: Tensor, generator: torch.Generator | None) -> Tensor:
     anywhere. Left alone, the flow never learns that a first site can disagree with the peak that
     the field ends up in, and those fields get huge weights.
     """
-    chance = torch.rand(noise.shape, generator=generator, device=noise.device)
+    chance = empty_for(generator, noise.shape, noise).uniform_(generator=generator).to(noise)
     chance *= torch.arange(2, len(noise) + 2, device=noise.device).unsqueeze(1)
     factor = torch.where(chance < 1, _WIDENING, 1.0)
     # For the first site the rare values lie in the middle, between the peaks.

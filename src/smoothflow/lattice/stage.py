@@ -10,6 +10,7 @@ from torch.nn.functional import silu
 
 from smoothflow.families import Family
 from smoothflow.lattice.odd import signs
+from smoothflow.layers.networks import start_last_linear
 from smoothflow.storage import stored
 
 # Neighbours come nearest first. Beyond this many, a weight counts inversely to its rank.
@@ -57,8 +58,7 @@ class Stage(nn.Module):
         self.bias = nn.Parameter(0.5 * torch.randn(width).repeat(count, 1))
         self.skip = nn.Parameter(torch.zeros(count, inputs))
         linears = [nn.Linear(*pair) for pair in pairwise((*self.hidden, family.n_params))]
-        for parameter in linears[-1].parameters():
-            nn.init.zeros_(parameter)
+        start_last_linear(linears[-1], family.start())
         self.linears = nn.ModuleList(linears)
 
     def arguments(self) -> dict[str, Any]:

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from smoothflow.families import Affine, Chain, Family, resolve_family
 from smoothflow.families.stack import Stack
-from smoothflow.families.starts import narrow_identity
 from smoothflow.kernels import should_fuse
 from smoothflow.kernels.formulas.ranges import LOG_SCALE_BOUND
 from smoothflow.layers import radial_profile
@@ -23,8 +22,7 @@ from smoothflow.validation import require_count
 DEPTH = 14
 HIDDEN = (32, 32)
 # Standardised radii lie about this close to √n, and hold finer detail than a coordinate does.
-_SPAN = (-1.4, 1.4)
-_STARTING_RAW_WIDTH = -1.0
+_SPAN, _WIDTH = (-1.4, 1.4), 0.37
 
 
 @stored("radial")
@@ -207,18 +205,18 @@ class Radial(Layer):
 
 
 def _radial_family(family: Family | str | None) -> Family:
-    chosen = resolve_family("cubic-rational" if family is None else family)
+    chosen = resolve_family(family)
     if chosen is not family and isinstance(chosen, Chain):
         last = chosen.families[-1]
         if isinstance(last, Stack):
-            return Chain(Affine(), type(last)(DEPTH, span=_SPAN))
+            return Chain(Affine(), type(last)(DEPTH, span=_SPAN, width=_WIDTH))
     return chosen
 
 
 def _starting_series(family: Family, terms: int) -> Tensor:
-    """Coefficients `(n_params, terms)` of the identity map, with every stack's members narrow."""
+    """Coefficients `(n_params, terms)` of the family's start, the same in every direction."""
     series = torch.zeros(family.n_params, terms)
-    series[:, 0] = narrow_identity(family, _STARTING_RAW_WIDTH)
+    series[:, 0] = family.start()
     return series
 
 

@@ -23,6 +23,7 @@ from smoothflow.training.result import FitResult
 # What a fit with no budget aims at on one core. It is turned into steps, to stay reproducible.
 _DEFAULT_SECONDS = 45.0
 _PATIENCE = 12
+_FAMILY = "cubic-conjugation"
 
 
 def _first_logits(schema: Schema, rows: Rows, index: int) -> Array:
@@ -82,7 +83,7 @@ def fit_columns(
     recipe = choose_recipe(*sizes, budget.max_seconds)
     sample, family = (
         rows.thinned(100_000),
-        resolve_family(family, depth=recipe.members, width=recipe.member_width),
+        resolve_family(family or _FAMILY, depth=recipe.members, width=recipe.member_width),
     )
     network = _build_network(schema, sample, recipe, family, budget.seed).to(budget.device)
     shares = state_shares(schema, sample.values)
