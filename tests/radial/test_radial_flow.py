@@ -50,7 +50,7 @@ def test_the_fit_is_the_same_at_any_location_and_scale():
     rows, divergences = ring.sample(4000), []
     for x, log_det in ((rows, 0), (rows * scale + torch.tensor([1e6, -0.5]), scale.log().sum())):
         flow = sf.radial_flow(2, layers=3, harmonics=3, seed=0)
-        sf.fit(flow, x[1000:], max_steps=60, learning_rate=4e-2, seed=0)
+        sf.fit(flow, x[1000:], max_steps=100, learning_rate=2e-2, seed=0)
         divergences.append((ring.log_prob(rows) - flow(x) - log_det)[:1000].mean().item())
     # The best Gaussian is 2.3 nats away.
     assert max(divergences) < 0.8
