@@ -157,3 +157,12 @@ def test_a_damaged_order_is_never_followed():
     flow.layers[0].order[0] = 10**9
     with pytest.raises((IndexError, RuntimeError)):
         flow.log_prob(torch.randn(3, 4))
+
+
+def test_the_lanes_past_the_last_row_add_nothing_to_a_gradient():
+    flow, rows = perturbed(sf.coupling_flow(3, layers=2, hidden=(8,)), 0.05), torch.randn(37, 3)
+    flow.layers[0].mean[0], flow.layers[0].scale[0], rows[:, 0] = 1e30, 1e-20, 1e30
+    found = torch.autograd.grad(flow.log_prob(rows).sum(), [*flow.parameters()])
+    with sf.use_kernels(False):
+        expected = torch.autograd.grad(flow.log_prob(rows).sum(), [*flow.parameters()])
+    torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)

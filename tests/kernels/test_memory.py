@@ -46,6 +46,12 @@ def test_a_family_on_any_broadcast(seed):
     assert_close(with_gradients(way, x, raw), with_gradients(way, x.double(), raw.double()))
 
 
+def standardized(features):
+    layer = sf.layers.Standardize(features)
+    layer.initialize(torch.randn(9, features) * torch.randn(features).clamp(-1, 1).exp() + 0.5)
+    return layer
+
+
 def random_layer(chance, features, context):
     options = {
         "family": FAMILY,
@@ -59,6 +65,7 @@ def random_layer(chance, features, context):
             lambda: sf.layers.Elementwise(features, **options),
             lambda: Autoregressive(features, **options),
             lambda: Permutation(features),
+            lambda: standardized(features),
             lambda: Radial(features, family=FAMILY, harmonics=chance.randrange(2)),
         ]
     )()
@@ -69,7 +76,7 @@ def test_a_flow_of_any_sizes(seed):
     chance = random.Random(seed)
     torch.set_num_threads(chance.choice([1, 2, 3]))
     rows, features, context = chance.choices(SIDES, k=3)
-    layers = [random_layer(chance, features, context) for _ in range(3)]
+    layers = [random_layer(chance, features, context) for _ in range(4)]
     layers.append(Coupling(features, family=FAMILY, context=context, hidden=(5,)))
     flow = perturbed(sf.Flow(sf.Normal(features), layers), 0.02)
     tables = scattered(chance, rows, features), scattered(chance, rows, context)
@@ -83,7 +90,19 @@ def test_a_flow_of_any_sizes(seed):
         gradients = torch.autograd.grad(outputs, [*inputs, *flow.parameters()], mix)
         torch.manual_seed(seed)
         with torch.no_grad():
-            return *outputs, *gradients, *flow.to_latent(*inputs)
+            unrecorded = flow.to_latent(*inputs)
+            first = [each[:1] for each in inputs]
+            one_row = *flow.eval().to_latent(*first), *flow.to_data(*first), flow.log_prob(*first)
+        scores = flow.log_prob(*inputs)
+        flow.train()
+        return (
+            *outputs,
+            *gradients,
+            *unrecorded,
+            *one_row,
+            scores,
+            *torch.autograd.grad(scores, inputs, mix[1]),
+        )
 
     assert_close(results(flow), results(copy.deepcopy(flow).double()))
 

@@ -12,6 +12,7 @@ import torch
 from support import FAMILIES, STACKS, direction, with_gradients
 
 import smoothflow as sf
+from smoothflow.families.base import members_of
 from smoothflow.kernels import dispatch
 from smoothflow.kernels.triton import families as gpu
 
@@ -56,7 +57,7 @@ def test_compiles_for_sm_90(inverse, gradient, tmp_path, monkeypatch):
     family = sf.Chain(sf.Affine(), *(stack(1) for stack in STACKS), sf.Spline(2))
     signature = dict.fromkeys(gpu.POINTERS, "*fp32") | dict.fromkeys(gpu.INTEGERS, "i32")
     source = triton.compiler.ASTSource(
-        gpu.kernel_of(family.members, inverse, gradient),
+        gpu.kernel_of(members_of(family), inverse, gradient),
         signature | {"BLOCK": "constexpr"},
         {"BLOCK": gpu.BLOCK},
     )

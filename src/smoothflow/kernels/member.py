@@ -1,5 +1,6 @@
 """How a family and a layer describe themselves to the kernels."""
 
+from enum import Enum, auto
 from typing import NamedTuple
 
 
@@ -27,9 +28,21 @@ class Wiring(NamedTuple):
     dropout: float = 0.0
 
 
+class Fixed(Enum):
+    """A step that learns nothing. The first two read a vector of means and one of scales."""
+
+    STANDARDIZE = auto()
+    UNSTANDARDIZE = auto()
+    NORMAL_DENSITY = auto()
+    """Leaves the rows, and adds their log density under a standard normal to the log det."""
+
+
+Form = Wiring | Fixed | tuple[int, ...]
+
+
 class Run(NamedTuple):
     """Consecutive layers on the same rows. A step that is a plain tuple reorders the features."""
 
     features: int
     context: int
-    steps: tuple[Wiring | tuple[int, ...], ...]
+    steps: tuple[Form, ...]

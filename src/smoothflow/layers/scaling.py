@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from smoothflow.kernels.member import Fixed
+from smoothflow.kernels.networks.runs import Step
 from smoothflow.layers.mixing import VectorLayer, divide, multiply
 from smoothflow.storage import stored
 
@@ -34,10 +36,24 @@ class Standardize(VectorLayer):
         self.initialized.fill_(True)
 
     def forward(self, x: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        return (x - self.mean) / self.scale, (-self.scale.log().sum()).expand(x.shape[:-1])
+        return _scaled(x, self.mean, self.scale, inverse=False)
 
     def inverse(self, z: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        return z * self.scale + self.mean, self.scale.log().sum().expand(z.shape[:-1])
+        return _scaled(z, self.mean, self.scale, inverse=True)
+
+    def step(self, inverse: bool) -> Step:
+        return Step(
+            Fixed.UNSTANDARDIZE if inverse else Fixed.STANDARDIZE,
+            lambda value, context, dropout, own: _scaled(value, own[0], own[1], inverse),
+            [self.mean, self.scale],
+        )
+
+
+def _scaled(value: Tensor, mean: Tensor, scale: Tensor, inverse: bool) -> tuple[Tensor, Tensor]:
+    log_det = scale.log().sum()
+    if inverse:
+        return value * scale + mean, log_det.expand(value.shape[:-1])
+    return (value - mean) / scale, (-log_det).expand(value.shape[:-1])
 
 
 @stored("whiten")

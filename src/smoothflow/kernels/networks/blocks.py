@@ -5,6 +5,7 @@ network runs on a block without leaving the cache. All arguments are whole numbe
 counts, and strides in bytes.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -13,7 +14,7 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from smoothflow.kernels import dropout
-from smoothflow.kernels.formulas.elementary import logistic
+from smoothflow.kernels.formulas.elementary import log, logistic
 from smoothflow.kernels.formulas.lanes import FLOAT_BYTES, FLOATS, INTEGERS, WIDTH, Lanes
 
 LINE = WIDTH * FLOAT_BYTES
@@ -83,6 +84,10 @@ def _order(indices: list[int]) -> Any:
     return ir.VectorType(ir.IntType(32), len(indices))(indices)
 
 
+def lanes_of(builder: ir.IRBuilder, vector: Any, lanes: range) -> Any:
+    return builder.shuffle_vector(vector, vector, _order(list(lanes)))
+
+
 def activate(target: Whole, source: Whole, lines: Whole) -> None:
     """target = SiLU(source)."""
     with (lines * LINE).counted(LINE) as at:
@@ -145,8 +150,8 @@ def transpose(target: Whole, target_stride: Whole, source: Whole) -> None:
 def sum_of_lanes(builder: ir.IRBuilder, vector: Any) -> Any:
     lanes = vector.type.count
     while lanes := lanes // 2:
-        halves = (_order(list(range(start, start + lanes))) for start in (0, lanes))
-        vector = builder.fadd(*(builder.shuffle_vector(vector, vector, half) for half in halves))
+        halves = (lanes_of(builder, vector, range(start, start + lanes)) for start in (0, lanes))
+        vector = builder.fadd(*halves)
     return vector
 
 
@@ -157,6 +162,40 @@ def add_line_sums(target: Whole, source: Whole, lines: Whole) -> None:
         total = sum_of_lanes(builder, (source + line * LINE).load())
         place = target + line * FLOAT_BYTES
         place.store(builder.fadd(place.load(1), total))
+
+
+def rescale(line: Whole, scale: Whole, inverse: Whole) -> None:
+    """Divide a line by one number or, for the `inverse`, multiply it."""
+    x, factor = line.load_lanes(), Lanes(line.builder, scale.load_repeated(WIDTH))
+    line.store(x.wrap(inverse.compare("!=", 0)).choose(x * factor, x / factor).value)
+
+
+def standardize(line: Whole, mean: Whole, scale: Whole, log_det: Whole, inverse: Whole) -> None:
+    """line = (line − mean)/scale or its `inverse`, with the log slope added to `log_det`."""
+    x = line.load_lanes()
+    centre, factor = (x.wrap(each.load_repeated(WIDTH)) for each in (mean, scale))
+    is_inverse = x.wrap(inverse.compare("!=", 0))
+    line.store(is_inverse.choose(x * factor + centre, (x - centre) / factor).value)
+    change = (factor > 0).choose(log(factor), math.nan)
+    log_det.store((log_det.load_lanes() + is_inverse.choose(change, -change)).value)
+
+
+def add_normal_density(target: Whole, source: Whole, lines: Whole) -> None:
+    """Add the standard normal's log density at each line of `source`."""
+    with (lines * LINE).counted(LINE) as at:
+        z = (source + at).load_lanes()
+        target.store((target.load_lanes() - 0.5 * (z * z + math.log(2 * math.pi))).value)
+
+
+def pull_back_normal_density(by_z: Whole, z: Whole, by_density: Whole) -> None:
+    by_z.store((by_z.load_lanes() - z.load_lanes() * by_density.load_lanes()).value)
+
+
+def copy_number(target: Whole, source: Whole, adds: Whole) -> None:
+    builder, number = target.builder, source.load(1)
+    target.store(
+        builder.select(adds.compare("!=", 0), builder.fadd(target.load(1), number), number)
+    )
 
 
 def clear(target: Whole, lines: Whole, is_wanted: Whole) -> None:
@@ -174,7 +213,7 @@ def add(target: Whole, source: Whole, lines: Whole) -> None:
         (target + at).store(((target + at).load_lanes() + (source + at).load_lanes()).value)
 
 
-def _mover(inwards: bool) -> Callable[..., None]:
+def _mover(inwards: bool, pads: bool = False) -> Callable[..., None]:
     def move(
         line: Whole,
         feature: Whole,
@@ -196,11 +235,16 @@ def _mover(inwards: bool) -> Callable[..., None]:
         with builder.if_else(is_dense) as (dense, scattered):
             with dense:
                 carry(line, column, WIDTH)
-            # Lanes past the last row keep their zero gradient, and so add nothing.
-            with scattered, rows_left.at_most(WIDTH).counted() as row:
-                carry(line + row * FLOAT_BYTES, column + row * row_stride, 1)
+            with scattered:
+                if pads:
+                    line.store(column.load_repeated(WIDTH))
+                with rows_left.at_most(WIDTH).counted() as row:
+                    carry(line + row * FLOAT_BYTES, column + row * row_stride, 1)
 
     return move
 
 
+# Lanes past the last row keep their zero gradient, and so add nothing.
 gather, scatter = _mover(inwards=True), _mover(inwards=False)
+# Or they repeat a real row. A row of zeros can lie so far out that it overflows, and 0 × ∞ is NaN.
+gather_padded = _mover(inwards=True, pads=True)

@@ -19,14 +19,15 @@ from smoothflow.kernels.networks import blocks
 from smoothflow.kernels.networks.blocks import LINE
 from smoothflow.kernels.networks.interpreter import Argument
 from smoothflow.kernels.networks.launch import launch, room_to_save
+from smoothflow.kernels.networks.linear_maps import Matrix
 from smoothflow.kernels.networks.script import (
     SAVED,
     TABLES,
     WEIGHTS,
-    Matrix,
     NetworkScript,
     lines_from,
 )
+from smoothflow.kernels.networks.sums import sum_of
 
 FEATURES, OUTPUTS, HIDDEN, _ = TABLES
 
@@ -104,7 +105,7 @@ class _Forward(_ColumnScript):
             for index, target in enumerate([*before, self.output]):
                 matrix = self.weights(index, column)
                 bias = Argument(WEIGHTS + 2 * index + 1, column * matrix.outputs * FLOAT_BYTES)
-                self.apply(target, matrix, bias, read[index])
+                self.maps.apply(target, matrix, bias, read[index])
                 if index < self.depth:
                     self.add(blocks.activate, read[index + 1], target, self.width)
                     self.drop_layer(read[index + 1], index, column)
@@ -123,7 +124,7 @@ class _Backward(_ColumnScript):
         for outputs, inputs in form.shapes:
             self.places.append(self.reserve_sums(len(form.reach) * outputs, inputs))
             self.places.append(self.reserve_sums(len(form.reach), outputs))
-        self.sums = [each.as_sum() for each in self.places]
+        self.sums = dict(enumerate(map(sum_of, self.places)))
         for column in range(len(form.reach)):
             self.add_column(column)
             self.end_section()
@@ -144,12 +145,15 @@ class _Backward(_ColumnScript):
                 self.drop_layer(by_output, index, column)
             weight, bias = self.places[2 * index : 2 * index + 2]
             sums = self.matrix(index, column, weight.start, weight.stride)
-            self.add_products(sums, by_output, read[index])
+            self.clear_sums(sums)
+            self.maps.add_products(sums, by_output, read[index])
             own = bias.start.shifted(column * bias.stride * FLOAT_BYTES)
             self.clear_sums(bias._replace(start=own, outputs=1))
             self.add(blocks.add_line_sums, own, by_output, sums.outputs)
             if index:
-                self.pull_back(self.by_hidden, self.weights(index, column), by_output, adds=True)
+                self.maps.pull_back(
+                    self.by_hidden, self.weights(index, column), by_output, adds=True
+                )
 
 
 _forward_script, _backward_script = lru_cache(16)(_Forward), lru_cache(16)(_Backward)

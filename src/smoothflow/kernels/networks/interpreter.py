@@ -23,16 +23,22 @@ OPERATIONS: tuple[Callable[..., None], ...] = (
     products.multiply,
     products.multiply_transposed,
     products.add_outer_products,
-    products.multiply_first_row,
+    products.multiply_vector,
     blocks.activate,
     blocks.activate_and_pull_back,
     blocks.drop,
     blocks.transpose,
     blocks.add_line_sums,
+    blocks.rescale,
+    blocks.standardize,
+    blocks.add_normal_density,
+    blocks.pull_back_normal_density,
+    blocks.copy_number,
     blocks.clear,
     blocks.copy,
     blocks.add,
     blocks.gather,
+    blocks.gather_padded,
     blocks.scatter,
 )
 
@@ -94,6 +100,13 @@ class Script:
         self.words.append(0)
 
 
+def _emit(builder: ir.IRBuilder, operation: Callable[..., None], arguments: Any) -> None:
+    parameters = inspect.signature(operation).parameters.values()
+    count = sum(each.kind is not each.KEYWORD_ONLY for each in parameters)
+    places = (builder.gep(arguments, [ir.IntType(64)(index)]) for index in range(count))
+    operation(*(Whole(builder, builder.load(place)) for place in places))
+
+
 def _perform_intrinsic(typing: Any, code: Any, arguments: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         code, arguments = values
@@ -102,9 +115,7 @@ def _perform_intrinsic(typing: Any, code: Any, arguments: Any) -> Any:
         for number, operation in enumerate(OPERATIONS, 1):
             builder.position_at_end(builder.append_basic_block())
             switch.add_case(number, builder.block)
-            count = len(inspect.signature(operation).parameters)
-            places = (builder.gep(arguments, [code.type(index)]) for index in range(count))
-            operation(*(Whole(builder, builder.load(place)) for place in places))
+            _emit(builder, operation, arguments)
             builder.branch(done)
         builder.position_at_end(outside)
         function = ir.FunctionType(ir.VoidType(), [arguments.type])
@@ -116,6 +127,32 @@ def _perform_intrinsic(typing: Any, code: Any, arguments: Any) -> Any:
 
 
 _perform: Any = intrinsic(_perform_intrinsic)
+
+
+# What `compile_operation` compiles, by a name that Numba's cache can hold.
+_separate: dict[str, Callable[..., None]] = {}
+
+
+@intrinsic(prefer_literal=True)
+def _perform_named_intrinsic(typing: Any, name: Any, arguments: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        _emit(builder, _separate[name.literal_value], values[1])
+
+    return types.void(name, arguments), generate
+
+
+_perform_named: Any = _perform_named_intrinsic
+
+
+@once
+def compile_operation(name: str, operation: Callable[..., None]) -> Any:
+    """An operation as a C function of its own, which only the scripts that use it wait for."""
+    _separate[name] = operation
+
+    def perform(arguments: Any) -> None:
+        _perform_named(name, arguments)
+
+    return compile_function(perform, types.void(types.CPointer(types.int64)), name)
 
 
 def _interpret(job: Any) -> None:

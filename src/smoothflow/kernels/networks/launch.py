@@ -29,7 +29,7 @@ def launch(
     tables: Sequence[Tensor],
     weights: Sequence[Tensor],
     dropouts: Sequence[Dropout],
-) -> list[Tensor]:
+) -> list[Tensor | None]:
     """Run a script on `tables`, whose first axis is the rows. Returns the weights' gradients."""
     rows = tables[0].shape[0]
     blocks = -(-rows // WIDTH)
@@ -62,6 +62,8 @@ def launch(
     fields += [int(each.key) for each in dropouts]
     threads.run(compile_interpreter().address, fields, shares)
     if not script.sums:
-        return []
+        return [None] * len(weights)
     workspace = memory[: own_bytes // FLOAT_BYTES].view(shares, -1)
-    return add_shares(workspace, script.sums, script.weight_shapes)
+    return list(
+        map(add_shares(workspace, script.sums, script.weight_shapes).get, range(len(weights)))
+    )

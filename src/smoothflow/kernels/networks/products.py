@@ -1,7 +1,7 @@
 """Matrix products on blocks, where nearly all of a network's time goes.
 
 Each keeps a tile of its result in registers, and reads the weights where they lie. `row` is the
-number of bytes from one row of a matrix to the next.
+number of bytes from one row of a matrix to the next. `add` emits one step of a sum.
 """
 
 from collections.abc import Callable
@@ -23,6 +23,11 @@ _DOT_LINES, _DOT_LANES = 4, 16
 _CACHE_LINE = 64
 
 
+def _add_product(builder: ir.IRBuilder, total: Any, left: Any, right: Any) -> None:
+    term = builder.fmul(left, right, flags=("contract",))
+    builder.store(builder.fadd(builder.load(total), term, flags=("contract",)), total)
+
+
 def multiply(
     target: Whole,
     lines: Whole,
@@ -32,6 +37,8 @@ def multiply(
     depth: Whole,
     bias: Whole,
     adds: Whole,
+    *,
+    add: Callable[..., None] = _add_product,
 ) -> None:
     """target = matrix × source, plus one bias a line or, if `adds`, plus what target holds."""
 
@@ -39,11 +46,19 @@ def multiply(
         (matrix + (first + _TILE_LINES) * row + step * (_TILE_LINES * FLOAT_BYTES)).prefetch()
 
     walk = matrix, row, FLOAT_BYTES
-    _product((target, LINE), lines, WIDTH, walk, (source, LINE), depth, adds, bias, fetch)
+    _product(add, (target, LINE), lines, WIDTH, walk, (source, LINE), depth, adds, bias, fetch)
 
 
 def multiply_transposed(
-    target: Whole, lines: Whole, matrix: Whole, row: Whole, source: Whole, depth: Whole, adds: Whole
+    target: Whole,
+    lines: Whole,
+    matrix: Whole,
+    row: Whole,
+    source: Whole,
+    depth: Whole,
+    adds: Whole,
+    *,
+    add: Callable[..., None] = _add_product,
 ) -> None:
     """target = matrixᵀ × source, plus what target holds if `adds`."""
 
@@ -51,7 +66,7 @@ def multiply_transposed(
         (matrix + step * row + first * FLOAT_BYTES + _CACHE_LINE).prefetch()
 
     walk = matrix, FLOAT_BYTES, row
-    _product((target, LINE), lines, WIDTH, walk, (source, LINE), depth, adds, None, fetch)
+    _product(add, (target, LINE), lines, WIDTH, walk, (source, LINE), depth, adds, None, fetch)
 
 
 def add_outer_products(
@@ -62,13 +77,17 @@ def add_outer_products(
     block: Whole,
     turned: Whole,
     turned_row: Whole,
+    *,
+    add: Callable[..., None] = _add_product,
+    depth: int = WIDTH,
 ) -> None:
     """target += block × turned, which has a row of `lanes` numbers for each of the block's rows."""
-    walk, depth = (block, LINE, FLOAT_BYTES), target.like(WIDTH)
-    _product((target, row), lines, lanes, walk, (turned, turned_row), depth, target.like(1))
+    walk, steps = (block, depth * FLOAT_BYTES, FLOAT_BYTES), target.like(depth)
+    _product(add, (target, row), lines, lanes, walk, (turned, turned_row), steps, target.like(1))
 
 
 def _product(
+    add: Callable[..., None],
     target: tuple[Whole, Whole | int],
     lines: Whole,
     lanes: Whole | int,
@@ -104,7 +123,7 @@ def _product(
             values = (source[0] + offset + step * source[1]).load(_TILE_LANES)
             for line, total in zip(held, totals, strict=True):
                 weight = matrix[0] + line * matrix[1] + step * matrix[2]
-                _add_product(builder, total, weight.load_repeated(_TILE_LANES), values)
+                add(builder, total, weight.load_repeated(_TILE_LANES), values)
 
         # With a stride that is not known now, unrolled steps would need more registers than exist.
         unrolled = _UNROLLED if isinstance(matrix[2], int) else 1
@@ -119,12 +138,7 @@ def _product(
             place.store(builder.load(total))
 
 
-def _add_product(builder: ir.IRBuilder, total: Any, left: Any, right: Any) -> None:
-    term = builder.fmul(left, right, flags=("contract",))
-    builder.store(builder.fadd(builder.load(total), term, flags=("contract",)), total)
-
-
-def multiply_first_row(
+def multiply_vector(
     target: Whole,
     lines: Whole,
     matrix: Whole,
@@ -132,12 +146,9 @@ def multiply_first_row(
     source: Whole,
     depth: Whole,
     bias: Whole,
-    spare: Whole,
 ) -> None:
-    """`multiply` for the first lane alone, by dot products. `spare` holds `depth` numbers."""
+    """`multiply` for one row, whose numbers lie side by side in `source` and `target`."""
     builder = target.builder
-    with depth.counted() as step:
-        (spare + step * FLOAT_BYTES).store((source + step * LINE).load(1))
     ragged, zeros = depth % _DOT_LANES, ir.VectorType(ir.FloatType(), _DOT_LANES)(None)
     with lines.counted(_DOT_LINES) as first:
         held = [(first + index).at_most(lines + -1) for index in range(_DOT_LINES)]
@@ -149,7 +160,7 @@ def multiply_first_row(
             (vectors, _DOT_LANES, ragged, depth),
         ):
             with end.counted(lanes, start=lines.like(start)) as step:
-                values = (spare + step * FLOAT_BYTES).load(lanes)
+                values = (source + step * FLOAT_BYTES).load(lanes)
                 for line, total in zip(held, totals, strict=True):
                     weights = matrix + line * row + step * FLOAT_BYTES
                     if lanes > 1:
@@ -157,4 +168,4 @@ def multiply_first_row(
                     _add_product(builder, total, weights.load(lanes), values)
         for line, single, vector in zip(held, singles, vectors, strict=True):
             rest = sum_of_lanes(builder, builder.load(vector))
-            (target + line * LINE).store(builder.fadd(builder.load(single), rest))
+            (target + line * FLOAT_BYTES).store(builder.fadd(builder.load(single), rest))

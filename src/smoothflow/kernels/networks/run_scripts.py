@@ -1,153 +1,58 @@
-"""The scripts of a run of layers that feed perceptrons to families, forward and backward.
-
-Each layer is one section, so its weights stay in the cache while a thread takes its blocks through
-it. Between sections a block's features are carried in lines that a permutation merely renames.
-"""
+"""The scripts of a run of layers: forward, forward on one row, and backward."""
 
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache, partial
-from itertools import accumulate, pairwise
-from typing import NamedTuple
+from itertools import compress
 
 import torch
 from torch import Tensor
 
-from smoothflow.kernels.cpu import driver
-from smoothflow.kernels.cpu.families import program_of
 from smoothflow.kernels.dropout import Dropout
 from smoothflow.kernels.formulas.lanes import FLOAT_BYTES, WIDTH
-from smoothflow.kernels.member import Run, Wiring
+from smoothflow.kernels.member import Fixed, Run
 from smoothflow.kernels.memory import require
-from smoothflow.kernels.networks import blocks, products
-from smoothflow.kernels.networks.blocks import LINE
+from smoothflow.kernels.networks import bfloat16, blocks, products
 from smoothflow.kernels.networks.interpreter import Argument
 from smoothflow.kernels.networks.launch import launch, room_to_save
-from smoothflow.kernels.networks.script import (
-    SAVED,
-    TABLES,
-    WEIGHTS,
-    Matrix,
-    NetworkScript,
-    lines_from,
-    padded,
+from smoothflow.kernels.networks.linear_maps import LinearMaps, Matrix, padded
+from smoothflow.kernels.networks.run_layout import (
+    CONTEXT,
+    LOG_DET,
+    RESULT,
+    VALUE,
+    FixedPlaces,
+    NetworkPlaces,
+    RunScript,
 )
-from smoothflow.kernels.networks.sums import Sum
-
-# A backward pass reads the gradients of the last two, and writes those of the first two.
-VALUE, CONTEXT, RESULT, LOG_DET = TABLES
+from smoothflow.kernels.networks.script import WEIGHTS, lines_from
+from smoothflow.kernels.networks.sums import Sum, sum_of
 
 
-class _Layer(NamedTuple):
-    """Where one layer finds its numbers."""
-
-    wiring: Wiring
-    matrices: list[Matrix]
-    read: list[Argument]
-    moved: list[Argument]
-    """The carried lines that its network reads, and those that it maps."""
-    values: Argument
-    """What it maps, and then what each member of its family makes of that."""
-    signals: list[Argument]
-    """The network's inputs, and then each linear map's outputs."""
-    mask: int
-    """How many of the layers before it have dropout."""
-
-
-def _is_consistent(run: Run, step: Wiring | tuple[int, ...]) -> bool:
-    if not isinstance(step, Wiring):
-        return sorted(step) == list(range(run.features))
-    parameters = sum(member.n_params for member in step.members)
-    return (
-        0 <= step.kept < run.features
-        and 0 <= step.seen <= run.features
-        and step.widths[0] in (step.seen, step.seen + run.context)
-        and step.widths[-1] == (run.features - step.kept) * parameters
-        and step.widths[0] >= 0
-        and min(step.widths[1:]) > 0
-    )
-
-
-class _RunScript(NetworkScript):
-    def __init__(self, run: Run, saves: bool) -> None:
-        wirings = [step for step in run.steps if isinstance(step, Wiring)]
-        require(bool(wirings) and all(_is_consistent(run, step) for step in run.steps))
-        pairs = [pair for each in wirings for pair in pairwise(each.widths)]
-        shapes = [shape for pair in pairs for shape in (pair[::-1], pair[1:])]
-        super().__init__((run.features, run.context, run.features, None), shapes)
-        lines = run.features + run.context + 1
-        carried = lines_from(self.carry(lines), lines)
-        features, self.context = carried[: run.features], carried[run.features : -1]
-        self.entering, self.log_det = features, carried[-1]
-
-        paths = [(run.features - each.kept) * (len(each.members) + 1) for each in wirings]
-        sizes = [[path, *each.widths] for path, each in zip(paths, wirings, strict=True)]
-        self.saved_lines = sum(map(sum, sizes)) + WIDTH if saves else 0
-        place = Argument(SAVED, 0, self.saved_lines * LINE)
-        place = place if saves else self.reserve(max(map(sum, sizes)))
-        self.layers: list[_Layer] = []
-        field = WEIGHTS
-        for step in run.steps:
-            if not isinstance(step, Wiring):
-                features = [features[index] for index in step]
-                continue
-            matrices = [
-                Matrix(Argument(field + 2 * index), after, before, before)
-                for index, (before, after) in enumerate(pairwise(step.widths))
-            ]
-            starts = accumulate(sizes[len(self.layers)], initial=0)
-            values, *signals, end = (place.shifted(start * LINE) for start in starts)
-            read = features[: step.seen] + self.context[: step.widths[0] - step.seen]
-            moved, mask = (
-                features[step.kept :],
-                sum(each.wiring.dropout > 0 for each in self.layers),
-            )
-            self.layers.append(_Layer(step, matrices, read, moved, values, signals, mask))
-            field, place = field + 2 * len(matrices), end if saves else place
-        self.leaving = features
-        self.widest = padded(max(width for each in wirings for width in each.widths))
-        self.activations = self.reserve(self.widest)
-        self.results, self.logs = self.reserve(run.features), self.reserve(run.features)
-
-    def collect(self, first: Argument, lines: list[Argument]) -> None:
-        for target, line in zip(lines_from(first, len(lines)), lines, strict=True):
-            self.add(blocks.copy, target, line, 1)
-
-    def spread(
-        self, operation: Callable[..., None], lines: list[Argument], first: Argument
-    ) -> None:
-        for line, source in zip(lines, lines_from(first, len(lines)), strict=True):
-            self.add(operation, line, source, 1)
-
-    def drop_inputs(self, target: Argument, layer: _Layer, index: int) -> None:
-        """Dropout on the hidden units that the linear map of this `index` reads."""
-        first, last = (sum(layer.wiring.widths[1:end]) for end in (index, index + 1))
-        self.drop(target, range(first, last), layer.mask, layer.wiring.dropout)
-
-    def run_family(self, layer: _Layer, by_raw: Argument | None) -> None:
-        """One job of the families' own loop. With `by_raw`, `results` and `logs` are gradients."""
-        wiring, elements = layer.wiring, len(layer.moved) * WIDTH
-        header = program_of(wiring.members, wiring.inverse, by_raw is not None).header
-        walk = 1, elements, 0, 1, elements
-        gradients = (0, 0, 0, 0, 0) if by_raw is None else (self.results, by_raw, 0, elements, 0)
-        places = layer.signals[-1], layer.values, self.results, self.logs
-        self.add(driver.compile_driver().address, *header, *walk, *places, *gradients, True)
-        self.spread(blocks.copy, layer.moved, self.results)
-
-
-class _Forward(_RunScript):
-    def __init__(self, run: Run, saves: bool, is_one_row: bool) -> None:
-        super().__init__(run, saves)
-        self.is_one_row, self.spare = is_one_row, self.reserve(self.widest // WIDTH)
-        self.move(blocks.gather, self.entering, VALUE)
+class _Forward(RunScript):
+    def __init__(self, run: Run, saves: bool, maps: type[LinearMaps]) -> None:
+        super().__init__(run, saves, maps)
+        self.activations = self.reserve_uncleared(self.widest)
+        self.move(blocks.gather_padded, self.entering, VALUE)
         self.move(blocks.gather, self.context, CONTEXT)
-        for layer in self.layers:
-            self.end_section()
-            self.add_layer(layer)
+        for step in self.places:
+            if isinstance(step, FixedPlaces):
+                self.add_fixed(step)
+            else:
+                self.end_section()
+                self.add_layer(step)
         self.move(blocks.scatter, self.leaving, RESULT)
         self.move(blocks.scatter, [self.log_det], LOG_DET)
         self.end_section()
 
-    def add_layer(self, layer: _Layer) -> None:
+    def add_fixed(self, step: FixedPlaces) -> None:
+        if step.kind is Fixed.NORMAL_DENSITY:
+            self.collect(step.values, step.lines)
+            self.add(blocks.add_normal_density, self.log_det, step.values, len(step.lines))
+            return
+        for scaling in step.scalings():
+            self.add(blocks.standardize, *scaling, self.log_det, step.kind is Fixed.UNSTANDARDIZE)
+
+    def add_layer(self, layer: NetworkPlaces) -> None:
         self.collect(layer.signals[0], layer.read)
         self.collect(layer.values, layer.moved)
         for index, matrix in enumerate(layer.matrices):
@@ -156,39 +61,75 @@ class _Forward(_RunScript):
                 self.add(blocks.activate, self.activations, source, matrix.inputs)
                 self.drop_inputs(self.activations, layer, index)
             bias = Argument(matrix.start.field + 1)
-            source = self.activations if index else source
-            if self.is_one_row:
-                weights = matrix.outputs, matrix.start, matrix.stride * FLOAT_BYTES
-                rest = source, matrix.inputs, bias, self.spare
-                self.add(products.multiply_first_row, target, *weights, *rest)
-            else:
-                self.apply(target, matrix, bias, source)
-        self.run_family(layer, None)
+            self.maps.apply(target, matrix, bias, self.activations if index else source)
+        self.run_family(layer, len(layer.moved) * WIDTH)
+        self.spread(blocks.copy, layer.moved, self.results)
         self.spread(blocks.add, [self.log_det] * len(layer.moved), self.logs)
 
 
-class _Backward(_RunScript):
+class _OneRow(_Forward):
+    """A block would waste all lanes but one, so within a layer the features lie side by side."""
+
+    def add_layer(self, layer: NetworkPlaces) -> None:
+        count = len(layer.moved)
+        # Whole vectors are computed, and what lay beyond the last number might be slow.
+        for place, size in zip(
+            (layer.values, *layer.signals), (count, *layer.wiring.widths), strict=True
+        ):
+            self.add(blocks.clear, place, min(size, size // WIDTH + 2), True)
+        for first, lines in (layer.signals[0], layer.read), (layer.values, layer.moved):
+            for at, line in enumerate(lines):
+                self.add(blocks.copy_number, first.shifted(at * FLOAT_BYTES), line, False)
+        for index, matrix in enumerate(layer.matrices):
+            source, target = layer.signals[index : index + 2]
+            if index:
+                self.add(blocks.activate, source, source, padded(matrix.inputs) // WIDTH)
+            weights = matrix.outputs, matrix.start, matrix.row
+            bias = Argument(matrix.start.field + 1)
+            self.add(products.multiply_vector, target, *weights, source, matrix.inputs, bias)
+        self.run_family(layer, count)
+        for at, line in enumerate(layer.moved):
+            self.add(blocks.copy_number, line, self.results.shifted(at * FLOAT_BYTES), False)
+            self.add(blocks.copy_number, self.log_det, self.logs.shifted(at * FLOAT_BYTES), True)
+
+
+class _Backward(RunScript):
     """The carried lines hold gradients."""
 
-    def __init__(self, run: Run, wants_weights: bool) -> None:
-        super().__init__(run, saves=True)
+    def __init__(self, run: Run, wants_weights: bool, maps: type[LinearMaps]) -> None:
+        super().__init__(run, True, maps)
+        self.activations = self.reserve(self.widest)
         self.gradients = self.reserve(self.widest), self.reserve(self.widest)
         self.move(blocks.gather, self.leaving, RESULT)
         self.move(blocks.gather, [self.log_det], LOG_DET)
-        for layer in reversed(self.layers):
-            self.end_section()
-            self.add_layer(layer, wants_weights)
+        for step in reversed(self.places):
+            if isinstance(step, FixedPlaces):
+                self.add_fixed(step)
+            else:
+                self.end_section()
+                self.add_layer(step, wants_weights)
         self.move(blocks.scatter, self.entering, VALUE)
         self.move(blocks.scatter, self.context, CONTEXT)
         self.end_section()
 
-    def add_layer(self, layer: _Layer, wants_weights: bool) -> None:
+    def add_fixed(self, step: FixedPlaces) -> None:
+        if step.kind is Fixed.NORMAL_DENSITY:
+            for line, value in zip(
+                step.lines, lines_from(step.values, len(step.lines)), strict=True
+            ):
+                self.add(blocks.pull_back_normal_density, line, value, self.log_det)
+            return
+        for line, _, scale in step.scalings():
+            self.add(blocks.rescale, line, scale, step.kind is Fixed.UNSTANDARDIZE)
+
+    def add_layer(self, layer: NetworkPlaces, wants_weights: bool) -> None:
         by_output, by_input = self.gradients
         self.collect(self.results, layer.moved)
         self.collect(self.logs, [self.log_det] * len(layer.moved))
-        self.run_family(layer, by_output)
+        self.run_family(layer, len(layer.moved) * WIDTH, by_output)
+        self.spread(blocks.copy, layer.moved, self.results)
         for index, matrix in reversed(list(enumerate(layer.matrices))):
-            self.pull_back(by_input, matrix, by_output, adds=False)
+            self.maps.pull_back(by_input, matrix, by_output, adds=False)
             source = layer.signals[index]
             if index:
                 places = self.activations, source, matrix.inputs, by_input
@@ -207,30 +148,39 @@ class _Backward(_RunScript):
         lines, lanes = shape[::-1] if is_turned else shape
         along, across = (source, by_output) if is_turned else (by_output, source)
         weight, bias = self.reserve_sums(lines, lanes), self.reserve_sums(1, matrix.outputs)
-        self.add_products(weight, along, across)
+        self.clear_sums(weight)
+        self.maps.add_products(weight, along, across)
         self.clear_sums(bias)
         self.add(blocks.add_line_sums, bias.start, by_output, matrix.outputs)
         strides = (1, weight.stride) if is_turned else (weight.stride, 1)
-        self.sums[:0] = [Sum(weight.start.offset, *shape, *strides), bias.as_sum()]
+        index = matrix.start.field - WEIGHTS
+        self.sums |= {index: Sum(weight.start.offset, *shape, *strides), index + 1: sum_of(bias)}
+
+
+def _maps(is_mixed: bool) -> type[LinearMaps]:
+    return bfloat16.Bfloat16Maps if is_mixed and bfloat16.pays() else LinearMaps
 
 
 class RunScripts:
-    """Launches a run in either pass, and writes each script when it is first needed."""
+    """Launches a run in either pass, and writes each script when it is first needed.
+
+    `inputs` are the value, the context and the weights. `is_mixed` allows products in bfloat16.
+    """
 
     def __init__(self, run: Run) -> None:
-        self.forward, self.backward = cache(partial(_Forward, run)), cache(partial(_Backward, run))
+        self.forward: Callable[..., RunScript] = cache(partial(_Forward, run))
+        self.backward: Callable[..., RunScript] = cache(partial(_Backward, run))
+        self.one_row = cache(partial(_OneRow, run, False, LinearMaps))
 
     def evaluate(
-        self, dropouts: Sequence[Dropout], saves: bool, inputs: Sequence[Tensor]
+        self, dropouts: Sequence[Dropout], is_mixed: bool, saves: bool, inputs: Sequence[Tensor]
     ) -> tuple[Tensor, Tensor, Tensor | None]:
-        """The mapped rows, their log determinants and, if it `saves`, what a backward pass needs.
-
-        `inputs` are the value, the context and the weights.
-        """
-        value, rows = inputs[0], inputs[0].shape[0]
-        script = self.forward(saves, rows == 1 and not saves)
+        """The mapped rows, their log determinants and, if it `saves`, the backward pass's needs."""
+        value, shape = inputs[0], inputs[0].shape
+        is_one_row = shape[0] == 1 and not saves and not dropouts
+        script = self.one_row() if is_one_row else self.forward(saves, _maps(is_mixed))
         # Features first in memory, as the next network and kernel want them.
-        result, log_det = value.new_empty_strided(value.shape, (1, rows)), value.new_empty(rows)
+        result, log_det = value.new_empty_strided(shape, (1, shape[0])), value.new_empty(shape[0])
         saved = room_to_save(script, value)
         launch(script, saved, (value, inputs[1], result, log_det), inputs[2:], dropouts)
         return result, log_det, saved
@@ -238,15 +188,17 @@ class RunScripts:
     def differentiate(
         self,
         dropouts: Sequence[Dropout],
-        wants_weights: bool,
+        is_mixed: bool,
+        wanted: Sequence[bool],
         saved: Tensor,
         inputs: Sequence[Tensor],
         gradients: Sequence[Tensor],
     ) -> list[Tensor | None]:
-        """The gradients of the value, the context and each weight."""
-        found, weights = [torch.empty_like(each) for each in inputs[:2]], inputs[2:]
-        sums = launch(self.backward(wants_weights), saved, (*found, *gradients), weights, dropouts)
-        return [*found, *(sums or (None for _ in weights))]
+        """The gradients of the value, the context and at least the `wanted` weights."""
+        script = self.backward(any(wanted), _maps(is_mixed))
+        require(all(map(script.sums.__contains__, compress(range(len(wanted)), wanted))))
+        found = [torch.empty_like(each) for each in inputs[:2]]
+        return [*found, *launch(script, saved, (*found, *gradients), inputs[2:], dropouts)]
 
 
 scripts_of = lru_cache(128)(RunScripts)

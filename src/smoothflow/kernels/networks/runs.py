@@ -9,7 +9,7 @@ from torch import Tensor
 
 from smoothflow.kernels.dispatch import fused_or_plain_gradients
 from smoothflow.kernels.dropout import Dropout, draw_dropout
-from smoothflow.kernels.member import Run, Wiring
+from smoothflow.kernels.member import Form, Run, Wiring
 from smoothflow.kernels.memory import Unreadable
 
 
@@ -21,7 +21,7 @@ class Step(NamedTuple):
     It serves for higher derivatives, and for whatever the kernels cannot read.
     """
 
-    form: Wiring | tuple[int, ...]
+    form: Form
     plain: Callable[
         [Tensor, Tensor | None, Dropout | None, Sequence[Tensor]], tuple[Tensor, Tensor]
     ]
@@ -60,11 +60,12 @@ class FusedRun:
             return self.plain(dropouts, value, None, *weights)
         # Without a use for a context, any tensor will do in its place.
         inputs: Any = value, context if self.run.context else value.new_empty(0), *weights
+        is_mixed = torch.is_autocast_enabled("cpu")
         try:
             if torch.is_grad_enabled() and any(each.requires_grad for each in inputs):
-                result, log_det = _FusedRun.apply((self, dropouts), *inputs)
+                result, log_det = _FusedRun.apply((self, dropouts, is_mixed), *inputs)
             else:
-                result, log_det, _ = self.scripts.evaluate(dropouts, False, inputs)
+                result, log_det, _ = self.scripts.evaluate(dropouts, is_mixed, False, inputs)
         except Unreadable:
             return self.plain(dropouts, *inputs)
         return result, log_det
@@ -86,15 +87,17 @@ class FusedRun:
 class _FusedRun(torch.autograd.Function):
     @staticmethod
     def forward(node: Any, call: Any, *inputs: Tensor) -> Any:
-        run, dropouts = node.call = call
-        result, log_det, saved = run.scripts.evaluate(dropouts, True, inputs)
+        run, dropouts, is_mixed = node.call = call
+        result, log_det, saved = run.scripts.evaluate(dropouts, is_mixed, True, inputs)
         node.save_for_backward(saved, *inputs)
         return result, log_det
 
     @staticmethod
     def backward(node: Any, *gradients: Tensor) -> Any:
-        run, dropouts = node.call
+        run, dropouts, is_mixed = node.call
         saved, *inputs = node.saved_tensors
-        fused = partial(run.scripts.differentiate, dropouts, any(node.needs_input_grad[3:]), saved)
+        fused = partial(
+            run.scripts.differentiate, dropouts, is_mixed, node.needs_input_grad[3:], saved
+        )
         plain = partial(run.plain, dropouts)
         return None, *fused_or_plain_gradients(fused, plain, inputs, gradients)

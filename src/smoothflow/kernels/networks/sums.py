@@ -1,6 +1,6 @@
 """Add up the threads' padded sums into contiguous gradients."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from numba import types
@@ -11,6 +11,7 @@ from smoothflow.kernels.cpu.compiler import compile_function, once
 from smoothflow.kernels.cpu.pointers import floats, take_ticket
 from smoothflow.kernels.formulas.lanes import FLOAT_BYTES
 from smoothflow.kernels.memory import address, addresses
+from smoothflow.kernels.networks.linear_maps import Matrix
 
 # A job is an array of int64: these fields, and then for each gradient its `Sum` and its address.
 TICKET, GRADIENTS, SHARES, WORKSPACE, WORKSPACE_BYTES, FIELDS = range(6)
@@ -24,6 +25,10 @@ class Sum(NamedTuple):
     columns: int
     row_stride: int
     column_stride: int
+
+
+def sum_of(matrix: Matrix) -> Sum:
+    return Sum(matrix.start.offset, matrix.outputs, matrix.inputs, matrix.stride, 1)
 
 
 def _add_shares(job: Any) -> None:
@@ -55,13 +60,14 @@ def _compile() -> Any:
 
 
 def add_shares(
-    workspace: Tensor, sums: Sequence[Sum], shapes: Sequence[tuple[int, ...]]
-) -> list[Tensor]:
-    """The gradients of weights of these `shapes`, from a workspace with a row for each thread."""
+    workspace: Tensor, sums: Mapping[int, Sum], shapes: Sequence[tuple[int, ...]]
+) -> dict[int, Tensor]:
+    """The `sums` as gradients of weights of these `shapes`, from each thread's row of workspace."""
     shares, length = workspace.shape
     fields = [0, len(sums), shares, address(workspace, workspace.shape), length * FLOAT_BYTES]
+    shapes = [shapes[index] for index in sums]
     gradients = list(map(workspace.new_empty, shapes))
-    for each, start in zip(sums, addresses(gradients, shapes), strict=True):
+    for each, start in zip(sums.values(), addresses(gradients, shapes), strict=True):
         fields += *each, start
     threads.run(_compile().address, fields, shares)
-    return gradients
+    return dict(zip(sums, gradients, strict=True))
