@@ -2,9 +2,10 @@
 
     python benchmarks/tables/imputation.py DATA
 
-A tenth of the cells of up to 2,000 rows is hidden. Each method learns from that table alone, with
-its default options. For numbers, the error is each column's RMSE in standard deviations, averaged
-over the columns. For categories it is the share of wrong fills, and miceforest's draws vote.
+A tenth of the cells of up to 1,000 rows is hidden. Each method learns from that table alone, with
+its default options; miceforest makes two rounds, as in its quick start. For numbers, the error is
+each column's RMSE in standard deviations, averaged over the columns. For categories it is the share
+of wrong fills, and miceforest's draws vote.
 """
 
 import time
@@ -20,7 +21,7 @@ TABLES = [
     *("penguins", "rotterdam", "adult", "shoppers", "wine_quality"),
     *("california_housing", "magic", "htru2", "beijing", "sdss"),
 ]
-MOST_ROWS, DRAWS, ROUNDS = 2000, 20, 3
+MOST_ROWS, DRAWS, ROUNDS = 1000, 20, 2
 
 
 def prepared(table):
@@ -41,9 +42,9 @@ def by_miceforest(holed):
     typed = holed.astype(dict.fromkeys(words, "category"))
     kernel = miceforest.ImputationKernel(typed, num_datasets=DRAWS, random_state=0)
     kernel.mice(ROUNDS, num_threads=1)
-    filled = {}
+    filled, completed = {}, [kernel.complete_data(number) for number in range(DRAWS)]
     for name in holed:
-        draws = pd.concat([kernel.complete_data(k)[name] for k in range(DRAWS)], axis=1)
+        draws = pd.concat([table[name] for table in completed], axis=1)
         draws = draws[holed[name].isna()]
         filled[name] = draws.astype(object).mode(axis=1)[0] if name in words else draws.mean(axis=1)
     return holed.fillna(filled)
