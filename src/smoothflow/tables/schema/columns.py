@@ -161,7 +161,7 @@ class Numeric(SpelledNumbers):
     def shown(self, value: float) -> str:
         """One value, as a message writes it."""
         if self.dtype == "datetime":
-            return str(self.write(np.array([value]))[0])
+            return str(self.write(np.array([value]))[0]).removesuffix(" 00:00:00")
         return f"{value:.7g}"
 
     def describe(self) -> str:
@@ -172,7 +172,9 @@ class Numeric(SpelledNumbers):
         if self.axis.levels is not None:
             facts.append(f"{len(self.axis.levels.values)} uneven levels")
         elif self.step and self.dtype == "datetime":
-            facts.append(f"step {pd.Timedelta(seconds=self.step)}".replace("0 days ", ""))
+            days, rest = divmod(self.step, 86400)
+            clock = str(pd.Timedelta(seconds=self.step)).removeprefix("0 days ")
+            facts.append(f"step {clock if rest else counted(int(days), 'day')}")
         elif self.step and self.step != 1:
             facts.append(f"step {self.step:.7g}")
         low, high = self.support

@@ -28,18 +28,21 @@ def find_grid(values: Array, counts: Array) -> tuple[float, float]:
         candidates = _candidate_steps(values, counts, whole)
     # One very common value, such as a cap, fits any grid and so proves nothing.
     weights = np.minimum(counts, np.sort(counts)[-2])
+    total = weights.sum()
     anchors = (0.0, float(values[np.argsort(counts, kind="stable")[-2]]))
     for step in candidates:
         for anchor in anchors:
             cells = (values - anchor) / step
             fits = np.abs(cells - np.round(cells)) < 2e-3 + min(0.02, 1e-7 * abs(values[-1]) / step)
+            if weights @ fits < 0.97 * total:
+                continue
             common_misfits = np.sum(~fits & (counts >= 10) & (counts < counts.max()))
             enough = len(np.unique(np.round(cells[fits]))) >= max(3, len(values) / 2)
             # Values with fewer digits fit by themselves, so those with more must confirm the step.
             coarser = values / 10.0 ** math.floor(math.log10(step) + 1.001)
             finer = np.abs(coarser - np.round(coarser)) > 1e-4
             enough = enough and weights[fits & finer].sum() >= 0.9 * weights[finer].sum()
-            if weights[fits].sum() >= 0.97 * weights.sum() and not common_misfits and enough:
+            if enough and not common_misfits:
                 origin = float(f"{anchor:.15g}") if abs(anchor) > 1e6 * step else anchor % step
                 return (origin if abs(anchor) > 1e6 * step else float(f"{origin:.10g}")), step
     return (0.0, 1.0) if whole and np.ptp(values) < 2**50 else (0.0, 0.0)
