@@ -82,9 +82,9 @@ class DelimitedText:
         if self.separator == " ":
             text = re.sub(r"(?m)^[ \t]+|[ \t]+(?=\r?$)", "", text)
             return re.sub(r'("[^"]*")|[ \t]+', lambda found: found[1] or "\x1f", text)
-        mark = re.escape(self.separator)
-        if '"' not in text or not re.search(rf' "(?<![^{mark} \n] ")', text):
+        if ' "' not in text:
             return text
+        mark = re.escape(self.separator)
         quoted = rf'(?:^|(?<=[{mark}\r\n])) *("(?:[^"]|"")*+") *(?=[{mark}\r\n]|$)'
         return re.sub(quoted, r"\1", text)
 
@@ -95,7 +95,7 @@ class DelimitedText:
         block, these are cut or padded.
         """
         text, row = "".join(self._lines[self._line_counts[start] :]), self.first_row + start
-        while text := text + self._stream.read(_BLOCK) + self._line():
+        while text := "".join([text, self._stream.read(_BLOCK), self._line()]):
             table, odd, is_open = self._split(text, width)
             while is_open:
                 text += self._up_to_a_quote(row + len(table) - 1, len(text))
@@ -116,11 +116,16 @@ class DelimitedText:
 
     def _split(self, text: str, width: int) -> tuple[pa.Table, dict[int, Record], bool]:
         """The rows of whole lines, those of another width, and whether a quote is still open."""
+        if self.separator != " ":
+            table, odd, is_open = self._split_as_it_is(text, width)
+            # Tidying is slow, and only needed if a quote has come through as part of a cell.
+            if '"' not in text or not (odd or is_open or any(map(_has_loose_quote, table.columns))):
+                return table, odd, is_open
+        return self._split_as_it_is(self._tidied(text), width)
+
+    def _split_as_it_is(self, text: str, width: int) -> tuple[pa.Table, dict[int, Record], bool]:
         ending = "" if text.endswith(("\n", "\r")) else "\n"
-        data = (
-            self._tidied(text).encode()
-            + (ending + _LAST_LINE + self._delimiter * (width - 1)).encode()
-        )
+        data = text.encode() + (ending + _LAST_LINE + self._delimiter * (width - 1)).encode()
         lines: dict[int, str] = {}
 
         def set_aside(row: arrow_csv.InvalidRow) -> str:
@@ -161,6 +166,11 @@ class DelimitedText:
                 inner = column[place].as_py().splitlines()[1:-1]
                 if len(inner) > 1 and all(line.count(self._delimiter) == marks for line in inner):
                     raise _unmatched(row + int(place))
+
+
+def _has_loose_quote(column: pa.ChunkedArray) -> bool:
+    has_quote = any(b'"' in bytes_of(chunk)[0].tobytes() for chunk in column.chunks)
+    return has_quote and pc.any(pc.match_substring_regex(column, '^ +"')).as_py()
 
 
 def _unescaped(table: pa.Table) -> pa.Table:

@@ -152,7 +152,7 @@ class TableReader:
     ) -> TableFile:
         cells = self._retyped(cells)
         attempt = self._values.attempt(named := self._to_parse(cells))
-        if totals is not None and (rows := totals.find(attempt.values(), is_last=is_last)):
+        if totals is not None and (rows := totals.find(attempt.values, is_last=is_last)):
             what = f"Skipped row {rows[0]}, which holds the totals of other rows"
             if len(rows) > 1:
                 what = f"Skipped {counted(len(rows), 'row')} of totals, from row {rows[0]} on"
@@ -222,7 +222,7 @@ class TableReader:
         return found
 
     def _table(self, cells: pd.DataFrame, attempt: Attempt) -> TableFile:
-        values, spellings = attempt.values(), dict(self._values.spellings)
+        values, spellings = attempt.values, dict(self._values.spellings)
         values.attrs["file"] = self.name
         remember_spellings(values, spellings)
         if (schema := self._source.schema) is not None:

@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -48,6 +49,7 @@ class Attempt:
     """For each column that was text, its first distinct words; none if it holds no words."""
     is_na_a_word: bool | None = None
 
+    @cached_property
     def values(self) -> pd.DataFrame:
         arrays = {
             name: parsed.values.values if parsed.nature == "numbers" else parsed.values.array
@@ -121,7 +123,7 @@ class ValueReader:
         """Keep to this reading from now on, and point out what its author may not have meant."""
         self._is_na_a_word = attempt.is_na_a_word
         for name, parsed in attempt.columns.items():
-            if name not in attempt.errors and parsed.values.count():
+            if name not in attempt.errors and _has_values(parsed.values):
                 self._natures[name] = parsed.nature
             if parsed.nature == "words":
                 self.spellings.pop(name, None)
@@ -247,7 +249,7 @@ class ValueReader:
             if are_countries or (result.is_na_a_word and not expected.has_gaps):
                 taken.remove("NA")
         text = without(text, are_among(text, taken)) if taken else text
-        if bytes_of(found)[0].max() > 127:
+        if bytes_of(found)[0].max() > 127 and _differ_when_composed(found, expected.labels):
             codes, found = distinct(text)
             composed = [_composed(word, expected.labels) for word in found.to_pylist()]
             text = pa.array(composed, text.type).take(pa.array(codes, mask=codes < 0))
@@ -284,10 +286,18 @@ class ValueReader:
                 break
 
 
+def _has_values(column: pd.Series) -> bool:
+    return bool(len(column) and (pd.notna(column.array[0]) or column.count()))
+
+
 def _composed(word: str, known: Collection[str]) -> str:
     """macOS stores an accent as a separate character, and web pages have spaces of their own."""
     word = unicodedata.normalize("NFC", word)
     return word.replace("\u00a0", " ") if "\u00a0" in word and word not in known else word
+
+
+def _differ_when_composed(words: pa.Array, known: Collection[str]) -> bool:
+    return any(_composed(word, known) != word for word in words.to_pylist())
 
 
 def _bare(word: str) -> str:

@@ -17,7 +17,7 @@ from smoothflow.tables.schema.texts import bytes_of, distinct, groups, holds, ma
 
 _SPACERS = " '’\u00a0\u202f\u2009_"
 _AMOUNT = (
-    r"(?P<before>[^0-9]*\pL\.|[^0-9]*?)"
+    r"(?P<before>[^0-9]*[A-Za-zА-я]\.|[^0-9]*?)"
     rf"(?P<digits>[0-9](?:[0-9.,{_SPACERS}]*[0-9])?\.?|[.,][0-9]+)"
     r"(?P<power>[eE][+-]?[0-9]+)?(?P<after>[^0-9]*m[23]|[^0-9]*)"
 )
@@ -140,9 +140,9 @@ def why_not_numbers(sample: pa.Array) -> str | None:
 
 def plain_numbers(text: pa.Array, conventions: Conventions) -> tuple[pa.Array, Spelling] | None:
     """The numbers if all have only digits, a sign and a sure decimal mark: the fast way."""
-    if other_bytes(text[:_HEAD], b"0123456789+-.,eE") or not len(bytes_of(text)[0]):
+    if other_bytes(text[:_HEAD], b"+-.,eE") or not len(bytes_of(text)[0]):
         return None
-    others = other_bytes(text, b"0123456789-")
+    others = other_bytes(text, b"-")
     decimal = conventions.decimal or ("," if b"," in others else ".")
     try:
         if not others:

@@ -96,13 +96,14 @@ def parse_text(
     reason = ""
     if nature in (None, "numbers"):
         # A short way for the commonest columns, which gives what the long one would.
-        filled, gaps = _without_gap_words(text, conventions, b"0123456789+-.,eE")
+        filled, gaps = _without_gap_words(text, conventions, b"+-.,eE")
         plain = numbers.plain_numbers(filled, conventions)
         if plain and (nature or plain[1].decimal or not _has_leading_zeros(filled)):
             values = like(cells, plain[0].to_numpy(zero_copy_only=False, writable=True))
             if plain[1].decimal or not filled.null_count or not np.nanmax(np.abs(values)) >= 2**53:
                 return Parsed("numbers", values, plain[1], gaps=gaps)
-    if nature != "words" and b"\xef\xbc" in bytes_of(text)[0].tobytes():
+    data = bytes_of(text)[0]
+    if nature != "words" and data.max(initial=0) >= 0xEF and b"\xef\xbc" in data.tobytes():
         narrow = [each and each.translate(_FULL_WIDTH) for each in text.to_pylist()]
         text = pa.array(narrow, text.type)
     if nature is None:
@@ -250,7 +251,7 @@ def _read(
 ) -> Parsed:
     gaps: list[str] = []
     if nature == "times":
-        text, gaps = _without_gap_words(text, conventions, b"0123456789-T :.")
+        text, gaps = _without_gap_words(text, conventions, b"-T :.")
         if (plain := times.plain_times(text)) is not None:
             return Parsed(nature, like(cells, plain[0]), plain[1], gaps=gaps)
 

@@ -55,8 +55,13 @@ def bytes_of(text: pa.Array) -> tuple[Array, Array]:
 
 
 def other_bytes(text: pa.Array, usual: bytes) -> bytes:
-    """The texts' bytes without the `usual` ones."""
-    return bytes_of(text)[0].tobytes().translate(None, usual)
+    """The bytes that occur in the texts, beside digits and the `usual` ones. They may repeat."""
+    data = bytes_of(text)[0]
+    # ASCII has these signs just below the digits, so the two extremes rule out all the rest.
+    if len(data) and data.min() >= ord("+") and data.max() <= ord("9"):
+        present = data.tobytes()
+        return bytes(sign for sign in b"+,-./" if sign not in usual and sign in present)
+    return data.tobytes().translate(None, b"0123456789" + usual)
 
 
 def trimmed(cells: pd.Series | pa.ChunkedArray) -> pa.Array:
