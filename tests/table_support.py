@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 import smoothflow as sf
 from smoothflow.messages import TableNotice
@@ -66,3 +67,13 @@ def houses(seed, rows=2000):
             "sold": days + pd.to_timedelta(random.integers(9 * 3600, 17 * 3600, rows), "s"),
         }
     )
+
+
+def crossed_gaps(rows, seed):
+    """x goes missing where y is large, and in other rows y where x is. No order suits both."""
+    random = np.random.default_rng(seed)
+    x = random.normal(size=rows)
+    whole = pd.DataFrame({"x": x, "y": x + random.normal(size=rows)})
+    loses_x = random.random(rows) < 0.5
+    is_lost = random.random(rows) < expit(3 * np.where(loses_x, whole["y"], x) + 1)
+    return whole, whole.mask(np.column_stack([loses_x, ~loses_x]) & is_lost[:, None])

@@ -3,7 +3,7 @@
 A release moves each into saved_models.py, which writes its file.
 """
 
-from table_support import fitted, houses
+from table_support import crossed_gaps, fitted, houses
 
 import smoothflow as sf
 
@@ -13,4 +13,9 @@ def classifier():
     return sf.FlowClassifier(max_steps=1).fit(table, table.index % 3)
 
 
-MAKERS = {"houses": lambda: fitted(houses(0, 600)), "classifier": classifier}
+MAKERS = {
+    "houses": lambda: fitted(houses(0, 600)),
+    "trends": lambda: fitted(houses(0, 200)[["built", "price"]], given=["built"]),
+    "tilt": lambda: fitted(crossed_gaps(600, 0)[1]),
+    "classifier": classifier,
+}

@@ -85,7 +85,7 @@ def test_any_column_is_predicted_from_the_rest(model, target):
     truth = stats.norm(mean[0], variance[0, 0] ** 0.5)
     found = model.predict_column(pd.DataFrame([known | {target: 0.7}]), target).iloc[0]
     expected = [truth.mean(), *truth.ppf([0.05, 0.5, 0.95]), truth.cdf(0.7), truth.logpdf(0.7)]
-    assert found.to_numpy() == pytest.approx(expected, abs=0.12)
+    assert found.drop("outside").to_numpy() == pytest.approx(expected, abs=0.12)
 
 
 def test_a_regressor_follows_a_changing_spread(tmp_path):

@@ -70,7 +70,8 @@ class FlowDensity(DensityMixin, TableEstimator):
         held_out_: the held-out log-likelihood, its standard error and its gain over a baseline.
         history_: the learning curves.
 
-    An approximate answer says how accurate it is in its data frame's `attrs["accuracy"]`.
+    An approximate answer says how accurate it is in its data frame's `attrs["accuracy"]`, and
+    lists the positions of the rows where it has not converged in `attrs["unconverged"]`.
     """
 
     def __init__(
@@ -313,6 +314,7 @@ class FlowDensity(DensityMixin, TableEstimator):
         For numbers: its `mean` and quantiles such as `q0.05`. For categories: the likeliest `label`
         and probabilities such as `p_Adelie`. If `X` holds the column, also the `cdf` and the
         `log_density` of its cells. These are exact if the model was fitted for this column alone.
+        `outside` marks the rows with a number beyond the training rows or an unseen word.
         """
         model, table = self._model(), self._table(X)
         if target is None and len(self.columns_) > 1:
@@ -337,24 +339,46 @@ class FlowDensity(DensityMixin, TableEstimator):
         columns: Sequence[str] | None = None,
         draw: bool = False,
         mark: bool = False,
+        fill_inapplicable: bool = False,
         random_state: RandomState = None,
     ) -> Any:
         """A copy of `X` with the gaps in `columns`, or in all, filled from the rest of each row.
 
-        A gap gets the likeliest category or the valid number nearest the mean; with `draw`, a
-        random value. `mark` adds a column NAME_imputed that is True for the filled cells.
+        A gap gets the likeliest category or a plausible number near the mean; with `draw`, a
+        random value. `mark` adds a column NAME_imputed that is True for the filled cells. A gap
+        that a relation explains, such as a skipped question, stays unless `fill_inapplicable`.
+
+        Values are taken to be missing at random: whether a cell is a gap may depend on the row's
+        known cells, but not on its own value. For standard errors, use `impute_many`.
         """
-        model, table, frame = self._model(), self._table(X), as_frame(X)
-        schema = model.schema
-        chosen = list(schema.modelled) if columns is None else schema.positions(columns)
-        random = self._generator(random_state) if draw else None
-        filled, marks = imputation.impute(model, table, chosen, random)
-        filled.columns = filled.columns if frame is None else frame.columns
-        for name in marks if mark else ():
-            if f"{name}_imputed" in filled:
-                raise ValueError(f"The table already has a column {name}_imputed: rename it")
-            filled[f"{name}_imputed"] = marks[name].to_numpy()
-        return filled.to_numpy() if frame is None else filled
+        gaps = self._gaps(X, columns, fill_inapplicable)
+        found = gaps.drawn(self._generator(random_state)) if draw else gaps.best()
+        return _as_given(X, *gaps.written(*found), mark=mark)
+
+    def impute_many(
+        self,
+        X: Any,
+        m: int = 20,
+        *,
+        columns: Sequence[str] | None = None,
+        mark: bool = False,
+        fill_inapplicable: bool = False,
+        random_state: RandomState = None,
+    ) -> list[Any]:
+        """`m` copies of `X` with random fills, for multiple imputation by Rubin's rules.
+
+        Each copy comes from another model that the rows of `X` make plausible, so the copies
+        differ by the model's own uncertainty too. This model stays as it is. The other options and
+        the assumption are those of `impute`.
+        """
+        count, gaps = require_count("m", m), self._gaps(X, columns, fill_inapplicable)
+        found = gaps.proper(count, self._fitted.record.rows, self._generator(random_state))
+        return [_as_given(X, *gaps.written(*each), mark=mark) for each in found]
+
+    def _gaps(self, X: Any, columns: Sequence[str] | None, everywhere: bool) -> imputation.Gaps:
+        model = self._model()
+        chosen = list(model.schema.modelled) if columns is None else model.schema.positions(columns)
+        return imputation.Gaps(model, self._table(X), chosen, everywhere=everywhere)
 
     def parse(self, X: Any) -> pd.DataFrame:
         """The model's columns of `X` as the model reads them, with the dtypes of its samples."""
@@ -399,3 +423,14 @@ class FlowDensity(DensityMixin, TableEstimator):
             raise ValueError("Only the coupling, autoregressive and radial models have one flow")
         latent = model.latent(values, np.random.default_rng(0))[0]
         return torch.from_numpy(latent).float(), model.context(values)
+
+
+def _as_given(X: Any, filled: pd.DataFrame, marks: pd.DataFrame, *, mark: bool) -> Any:
+    """A filled table in the form of `X`, with its `marks` beside it if it is to `mark` them."""
+    frame = as_frame(X)
+    filled.columns = filled.columns if frame is None else frame.columns
+    for name in marks if mark else ():
+        if f"{name}_imputed" in filled:
+            raise ValueError(f"The table already has a column {name}_imputed: rename it")
+        filled[f"{name}_imputed"] = marks[name].to_numpy()
+    return filled.to_numpy() if frame is None else filled

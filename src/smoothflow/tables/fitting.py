@@ -15,6 +15,7 @@ from smoothflow.tables.models.column_training import fit_columns
 from smoothflow.tables.models.interface import TableModel
 from smoothflow.tables.models.row_model import ROW_MODELS, fit_rows
 from smoothflow.tables.parts import Array, Part
+from smoothflow.tables.questions.augmentation import with_unbiased_fills
 from smoothflow.tables.questions.drift import Histograms
 from smoothflow.tables.questions.percentiles import ScoreQuantiles, made_up_contexts
 from smoothflow.tables.schema.categorical import Categorical
@@ -66,6 +67,7 @@ def fit_table(
     fitted: TableModel
     if model == "columns":
         fitted, result = fit_columns(schema, rows, parts.stream, held_out, family, budget)
+        fitted = with_unbiased_fills(fitted, rows.values, np.random.default_rng(budget.seed))
     else:
         fitted, result = fit_rows(model, schema, rows, held_out, family, budget)
 

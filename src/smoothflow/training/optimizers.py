@@ -111,7 +111,12 @@ class _Soap(Optimizer):
             {"params": [each for each in live if (each in matrices) == kind], "weight_decay": decay}
             for kind, decay in ((True, settings.weight_decay), (False, 0.0))
         ]
-        self.soap = Soap(groups, learning_rate=settings.learning_rate, memory=settings.memory)
+        self.soap = Soap(
+            groups,
+            learning_rate=settings.learning_rate,
+            memory=settings.memory,
+            apart=settings.networks_apart,
+        )
 
     def step(self, rate: float, clip: float, average_share: float) -> None:
         if clip != 1:

@@ -42,6 +42,8 @@ class Settings:
     optimizer: str = "adamw"
     memory: float = 0.99
     """The share of the gradients' second moments that a step of SOAP keeps."""
+    networks_apart: bool = False
+    """Whether each parameter's first axis counts unrelated networks, which SOAP keeps apart."""
 
     def __post_init__(self) -> None:
         require_positive("learning_rate", self.learning_rate)

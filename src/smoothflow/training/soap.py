@@ -11,7 +11,7 @@ _WARM_UP_STEPS = 40
 # The covariances change quickly at first, and ever more slowly afterwards.
 _FIRST_STEPS, _FEWEST_STEPS_PER_BASIS, _MOST_STEPS_PER_BASIS = 5, 20, 80
 # Beyond this length, a side's eigenbasis costs more time than its better steps save.
-_LONGEST_SIDE = 512
+_LONGEST_SIDE, _LONGEST_OWN_SIDE = 512, 70
 _SIDES = ("rows", "columns")
 
 
@@ -21,11 +21,16 @@ class Soap(torch.optim.Optimizer):
     A parameter of three axes is a stack of matrices that share their two bases. One of more axes
     is a convolution, with a row per output channel. Vectors get plain AdamW. `memory` is the share
     of the gradients' second moments that a step keeps.
+
+    With `apart`, the first axis counts networks that have nothing in common: each matrix of a stack
+    gets bases of its own for its short sides, and a parameter of two axes is a stack of vectors.
     """
 
-    def __init__(self, groups: Iterable[Any], *, learning_rate: float, memory: float) -> None:
+    def __init__(
+        self, groups: Iterable[Any], *, learning_rate: float, memory: float, apart: bool = False
+    ) -> None:
         super().__init__(groups, {"lr": learning_rate, "weight_decay": 0.0})
-        self.memory = memory
+        self.memory, self.apart = memory, apart
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -56,7 +61,7 @@ class Soap(torch.optim.Optimizer):
         count = state["step"] = int(state.get("step", 0)) + 1
         if count == 1:
             state["mean"], state["square"] = torch.zeros_like(gradient), torch.zeros_like(gradient)
-        if gradient.ndim < 2 or 1 in gradient.shape[-2:]:
+        if gradient.ndim < 2 + self.apart or 1 in gradient.shape[-2:]:
             return gradient
         interval = _MOST_STEPS_PER_BASIS if count > 1000 else _FEWEST_STEPS_PER_BASIS
         if count <= _FIRST_STEPS or count % (interval // 10) == 0:
@@ -73,7 +78,8 @@ class Soap(torch.optim.Optimizer):
     def _add_covariances(self, state: dict[str, Any], gradient: Tensor) -> None:
         for side, matrix in zip(_SIDES, (gradient, gradient.mT), strict=True):
             if matrix.shape[-2] <= _LONGEST_SIDE:
-                matrix = matrix.movedim(-2, 0).flatten(1)
+                if not self.apart or matrix.shape[-2] > _LONGEST_OWN_SIDE:
+                    matrix = matrix.movedim(-2, 0).flatten(1)
                 product = matrix @ matrix.mT
                 state[side] = product.add_(state[side], alpha=0.95) if side in state else product
 

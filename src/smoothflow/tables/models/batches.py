@@ -10,7 +10,7 @@ from smoothflow.tables.splitting import Rows
 Batch = tuple[Tensor, ...]
 Stream = Callable[[], Iterable[Rows]]
 
-_CELLS_PER_BLOCK = 1_000_000
+_CELLS_PER_BLOCK = 300_000
 _MOST_BYTES_KEPT = 600_000_000
 
 

@@ -1,7 +1,8 @@
 """The per-column model: each column is a small flow, or a softmax, given the earlier columns."""
 
+import copy
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -16,6 +17,8 @@ from smoothflow.tables.models.interface import NO_CONDITIONS, Sweep
 from smoothflow.tables.models.likelihood import Encoded, Likelihood
 from smoothflow.tables.models.network import ColumnNetworks
 from smoothflow.tables.models.proposals import Proposal, propose
+from smoothflow.tables.models.tilts import Tilt
+from smoothflow.tables.models.trends import Trend, open_ended
 from smoothflow.tables.models.walk import LOG_MISMATCH, Walk
 from smoothflow.tables.parts import Array, Part
 from smoothflow.tables.schema.columns import Numeric
@@ -38,18 +41,23 @@ class ColumnModel(Part):
     """A `TableModel` whose columns each have a closed form, given those before them.
 
     `input_shares` are the frequencies of the given columns' states, or None if the networks were
-    never trained with those columns hidden.
+    never trained with those columns hidden. `trends` carry each column on where a given one lies
+    beyond its reach. `tilt` turns the recorded rows' distribution into that of whole rows.
     """
 
     schema: Schema
     guides: list[Guide | None]
     network: ColumnNetworks
     input_shares: list[Array] | None
+    trends: list[Trend | None] = field(default_factory=list)
+    tilt: Tilt | None = None
 
     def __post_init__(self) -> None:
         schema = self.schema
         self.likelihood = Likelihood(schema, self.network)
         self.regressors = Regressors(schema, self.input_shares)
+        self.open_ended = open_ended(schema) if self.trends else {}
+        self._for_filling: dict[bool, ColumnModel] = {}
         starts = np.cumsum(
             [0, *(features.input_count(schema, i) for i in range(len(schema.columns)))]
         )
@@ -64,6 +72,22 @@ class ColumnModel(Part):
     def move_to(self, device: torch.device) -> None:
         if device != self.network.device:
             self.network.to(device)
+            self._for_filling.clear()
+
+    def for_filling(self, *, everywhere: bool = False) -> "ColumnModel":
+        """The model of rows without gaps, but for those that do not apply unless `everywhere`."""
+        if everywhere not in self._for_filling:
+            network = self.network.without_gaps()
+            network.tilt = self.tilt
+            schema = self.schema.always_applicable() if everywhere else self.schema
+            self._for_filling[everywhere] = replace(self, schema=schema, network=network)
+        return self._for_filling[everywhere]
+
+    def tilted(self, tilt: Tilt) -> "ColumnModel":
+        """A model for filling with a copy of `tilt` in the place of its own."""
+        network = copy.copy(self.network)
+        network.tilt = replace(tilt, weights=[weights.clone() for weights in tilt.weights])
+        return replace(self, network=network)
 
     def walked(self, values: Array) -> Walk:
         """A walk through all the columns of rows whose cells are all known."""

@@ -24,22 +24,34 @@ _MOST_VALIDATION_ROWS = 4000
 # A short table is repeated up to this many rows, so that each copy hides other inputs.
 _LEAST_HIDING_ROWS = 30_000
 _BASE_SCALES = (1.06, 1.0, 0.95, 0.9, 0.84)
+# Noise and dropout end with this share of the budget, or after this many checks without a gain.
+_NOISY_SHARE, _NOISY_PATIENCE = 0.6, 4
+
+
+def tolerance_for(model: ColumnModel) -> float:
+    """The least gain that counts, in nats a row. Every column's record creeps up by chance."""
+    return 1e-3 * len(model.schema.modelled) ** 0.75
 
 
 class TrainingLoss(Objective):
-    """The negative log-likelihood of batches of rows, with the recipe's noise and penalty."""
+    """The negative log-likelihood of batches of rows, with the recipe's noise and penalty.
+
+    Noise and dropout keep a network from overfitting, but also blur a tight relation. So training
+    is noisy at first and exact later, and each column keeps the weights that suit it.
+    """
 
     def __init__(
         self, model: ColumnModel, rows: Rows, stream: Stream | None, recipe: Recipe, seed: int
     ) -> None:
         self.model, self.recipe, self.team = model, recipe, current_team()
+        self.is_noisy = True
         self.generator, self.random = make_generator(seed), np.random.default_rng(seed)
         if model.schema.given:
             rows = repeated(rows, _LEAST_HIDING_ROWS * min(1, 10 / model.schema.given))
         self.batches = batches(rows, stream, self._encode, recipe.batch_size, self.generator)
-        source, shape, _, _, gate = model.network.features.T
-        self.plain_inputs = source[shape == PLAIN].long()
-        self.penalties = (gate < 1) * recipe.sparsity
+        _, shape, _, _, gate = model.network.features.T
+        self.plain = torch.nonzero(shape == PLAIN)[:, 0]
+        self.penalties = (gate < 1).float() * recipe.sparsity
 
     def encode(self, values: Array) -> Encoded:
         if self.model.schema.given:
@@ -47,18 +59,23 @@ class TrainingLoss(Objective):
         return self.model.encode(values)
 
     def _encode(self, rows: Rows) -> Batch:
-        parts = [lines.T.contiguous() for lines in self.encode(rows.values)]
+        # A row's features take the place of its inputs, so that no step works them out again.
+        inputs, *others = self.encode(rows.values)
+        parts = [lines.T.contiguous() for lines in (self.model.network.expand(inputs), *others)]
         return *parts, torch.tensor(rows.weights).to(parts[0])
 
     def loss(self, progress: float) -> Tensor:
         *parts, weights = batch = next(self.batches)
-        if self.recipe.noise:
+        self.is_noisy &= progress < _NOISY_SHARE
+        self.model.network.dropout = self.recipe.dropout * self.is_noisy
+        if self.is_noisy:
             # Noise on the inputs smooths what a small table teaches (Rothfuss et al., 2019).
-            shape = len(weights), len(self.plain_inputs)
+            shape = len(weights), len(self.plain)
             noise = torch.randn(shape, generator=self.generator, dtype=torch.float32)
-            parts[0][:, self.plain_inputs] += self.recipe.noise * noise.to(weights.device)
+            parts[0][:, self.plain] += self.recipe.noise * noise.to(weights.device)
         *parts, shares = map(self.team.share, batch)
-        scores = self.model.likelihood(Encoded._make(part.T.contiguous() for part in parts))[0]
+        rows = Encoded._make(part.T.contiguous() for part in parts)
+        scores = self.model.likelihood(rows, rows.inputs)[0]
         return self._detail_penalty() - (scores @ shares).sum() * (self.team.size / len(weights))
 
     def _detail_penalty(self) -> Tensor:
@@ -95,6 +112,7 @@ class ColumnLikelihood(TrainingLoss):
         self.held_out = self.encode(held_out.values)
         self.held_out_shares = torch.from_numpy(held_out.weights / held_out.weights.sum())
         self.steps_per_check = max(20, 6 * len(self.held_out_shares) // recipe.batch_size)
+        self.last_gain, self.idle_checks = math.inf, 0
         self.best = copy.deepcopy(model.network)
         self.records = torch.full((len(model.schema.modelled),), math.inf, dtype=torch.float64)
 
@@ -103,7 +121,15 @@ class ColumnLikelihood(TrainingLoss):
         if (is_better := losses < self.records).any():
             self.best.copy_columns(self.model.network, is_better)
             self.records = torch.where(is_better, losses, self.records)
-        return float(self.records.sum())
+        loss, self.idle_checks = float(self.records.sum()), self.idle_checks + 1
+        if loss < self.last_gain - tolerance_for(self.model):
+            self.last_gain, self.idle_checks = loss, 0
+        self.is_noisy &= self.idle_checks < _NOISY_PATIENCE
+        return loss
+
+    @property
+    def is_opening(self) -> bool:
+        return self.is_noisy
 
     def finish(self) -> None:
         """Take each column's best weights, and widen those that the held-out rows find too sure."""
@@ -119,8 +145,13 @@ class ColumnLikelihood(TrainingLoss):
         return -self.model.score_in_chunks(self.held_out)[0] @ self.held_out_shares
 
     def state(self) -> dict[str, Tensor]:
-        return {"records": self.records, **self.best.state_dict(prefix="best.")}
+        phase = torch.tensor([self.is_noisy, self.last_gain, self.idle_checks], dtype=torch.float64)
+        return {"records": self.records, "phase": phase, **self.best.state_dict(prefix="best.")}
 
     def resume(self, state: dict[str, Tensor]) -> None:
         self.best.load_state_dict(with_prefix(state, "best."))
-        self.records = state["records"]
+        self.records, (is_noisy, self.last_gain, idle_checks) = (
+            state["records"],
+            state["phase"].tolist(),
+        )
+        self.is_noisy, self.idle_checks = bool(is_noisy), int(idle_checks)

@@ -1,5 +1,7 @@
 """Building and training the per-column model."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from smoothflow.families import Family, resolve_family
@@ -7,12 +9,13 @@ from smoothflow.randomness import make_generator
 from smoothflow.tables.models import features
 from smoothflow.tables.models.batches import Stream
 from smoothflow.tables.models.column_model import ColumnModel
-from smoothflow.tables.models.column_objective import ColumnLikelihood
+from smoothflow.tables.models.column_objective import ColumnLikelihood, tolerance_for
 from smoothflow.tables.models.design import Regressors
 from smoothflow.tables.models.guides import fit_guides
 from smoothflow.tables.models.hiding import state_shares
 from smoothflow.tables.models.network import NEVER, ColumnNetworks
-from smoothflow.tables.models.recipe import Recipe, choose_recipe
+from smoothflow.tables.models.recipe import DEFAULT_SECONDS, Recipe, choose_recipe
+from smoothflow.tables.models.trend_fit import fit_trends
 from smoothflow.tables.parts import Array
 from smoothflow.tables.schema.layout import Schema
 from smoothflow.tables.schema.states import BODY
@@ -20,9 +23,7 @@ from smoothflow.tables.splitting import Budget, Rows
 from smoothflow.training.loop import Settings, train
 from smoothflow.training.result import FitResult
 
-# What a fit with no budget aims at on one core. It is turned into steps, to stay reproducible.
-_DEFAULT_SECONDS = 45.0
-_PATIENCE = 12
+_PATIENCE, _FEWEST_STEPS = 5, 100
 _FAMILY = "cubic-conjugation"
 
 
@@ -56,7 +57,6 @@ def _build_network(
         depth=recipe.depth,
     )
     network.initialize(logits, family.start(), make_generator(seed))
-    network.dropout = recipe.dropout
     return network
 
 
@@ -67,7 +67,11 @@ def _step_seconds(model: ColumnModel, recipe: Recipe) -> float:
     passes = 1 + model.likelihood.has_cells
     each_cell = 15e-9 * recipe.width * recipe.depth / 3 + 5e-9 * passes * network.family.n_params
     each_row = 1.2e-10 * weights + each_cell * len(model.schema.modelled)
-    return 1.5e-3 + 6e-9 * weights + recipe.batch_size * each_row
+    return (
+        3e-3
+        + (2e-8 if recipe.optimizer == "soap" else 6e-9) * weights
+        + recipe.batch_size * each_row
+    )
 
 
 def fit_columns(
@@ -81,10 +85,8 @@ def fit_columns(
     """Build and train the per-column model."""
     sizes = len(rows.values), len(schema.columns), len(schema.modelled)
     recipe = choose_recipe(*sizes, budget.max_seconds)
-    sample, family = (
-        rows.thinned(100_000),
-        resolve_family(family or _FAMILY, depth=recipe.members, width=recipe.member_width),
-    )
+    sample = rows.thinned(100_000)
+    family = resolve_family(family or _FAMILY, depth=recipe.members, width=recipe.member_widths)
     network = _build_network(schema, sample, recipe, family, budget.seed).to(budget.device)
     shares = state_shares(schema, sample.values)
     guides = fit_guides(
@@ -94,14 +96,17 @@ def fit_columns(
     objective = ColumnLikelihood(model, rows, stream, held_out, recipe, budget.seed)
     max_steps = budget.max_steps
     if max_steps is None and budget.max_seconds is None:
-        max_steps = max(50, int(_DEFAULT_SECONDS / _step_seconds(model, recipe)))
+        max_steps = int(DEFAULT_SECONDS / _step_seconds(model, recipe))
+        max_steps = min(max(_FEWEST_STEPS, max_steps), recipe.most_steps)
     settings = Settings(
         max_seconds=budget.seconds_left(),
         max_steps=max_steps,
         learning_rate=recipe.learning_rate,
         weight_decay=recipe.weight_decay,
         optimizer=recipe.optimizer,
+        networks_apart=True,
         patience=_PATIENCE,
+        tolerance=tolerance_for(model),
         seed=budget.seed,
         progress=budget.progress,
         checkpoint=budget.checkpoint,
@@ -109,4 +114,4 @@ def fit_columns(
     )
     result = train(network, objective, settings)
     objective.finish()
-    return model, result
+    return replace(model, trends=fit_trends(model, sample.values)), result

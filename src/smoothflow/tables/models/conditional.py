@@ -58,7 +58,9 @@ class Conditional:
         """The same for some of the rows."""
         return replace(
             self,
-            heads=take_heads(self.heads, rows),
+            heads=self.heads.map(
+                lambda part: part.expand(*part.shape[:-1], len(self.gap))[..., rows]
+            ),
             shares=self.shares[:, rows],
             gap=self.gap[rows],
             points=self.points if self.points.shape[1] == 1 else self.points[:, rows],
@@ -78,9 +80,15 @@ class Conditional:
 
     def _from_base(self, z: Array) -> Array:
         heads = self.heads
-        y = self.family.inverse(to_tensor(z)[..., None, :] / heads.base_scale, heads.raw.mT)[0]
+        y = to_tensor(z)[..., None, :]
+        y = y if heads.base_shift is None else y - heads.base_shift
+        y = self.family.inverse(y / heads.base_scale, heads.raw.mT)[0]
         x = (y.double() * (-heads.log_scale).exp() + heads.shift)[..., 0, :]
         return self.mean + self.deviation * array_like(z, x)
+
+    def quartiles(self) -> Array:
+        """The latent quartiles of the uncut body, of shape (2, row)."""
+        return self._from_base(np.log(3) * np.array([[-1], [1]]) + np.zeros_like(self.gap))
 
     @cached_property
     def _latent_ends(self) -> Array:
@@ -245,11 +253,6 @@ class Conditional:
 def _logit(level: Array) -> Array:
     with np.errstate(divide="ignore"):
         return np.log(level) - np.log(1 - level)
-
-
-def take_heads(heads: Heads, rows: Array) -> Heads:
-    shift, log_scale, raw = (part[..., rows] for part in heads[:3])
-    return Heads(shift, log_scale, raw, heads.base_scale)
 
 
 def fitting_states(allowed: Allowed, points: Array, count: int, like: Array) -> Array:

@@ -4,6 +4,7 @@ A column's flow models what its forecast leaves over. That is computed in float6
 collinear columns keep their precision, and a tiny table starts from a good Gaussian fit.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,9 +37,9 @@ class Formula(Part):
     deviation: float
     is_product: bool = False
 
-    def evaluate(self, values: Array) -> tuple[Array, Array | float]:
+    def evaluate(self, values_of: Callable[[int], Array]) -> tuple[Array, Array | float]:
         """The value and its deviation, or NaN where the formula has none."""
-        terms = [values[:, parent] for parent in self.parents]
+        terms = [values_of(parent) for parent in self.parents]
         if self.is_product:
             terms = [np.log(np.where(term > 0, term, np.nan)) for term in terms]
         total = self.weights @ np.stack(terms) + self.offset
@@ -81,10 +82,13 @@ class Design:
     """The regressors of some rows, filled in one column at a time.
 
     A gap holds its forecast, and `doubts` carries that forecast's variance to later columns. A
-    hidden category holds every category's share.
+    hidden category holds every category's share. `values_of` gives a column as formulas take it.
     """
 
-    def __init__(self, layout: Regressors, values: Array) -> None:
+    def __init__(
+        self, layout: Regressors, values: Array, values_of: Callable[[int], Array]
+    ) -> None:
+        self.values_of = values_of
         self.layout, self.schema, self.values = layout, layout.schema, values
         self.regressors = np.zeros_like(
             values, shape=(layout.starts[-1], values.shape[0]), order="C"
@@ -123,7 +127,7 @@ class Design:
             axis = as_numeric(self.schema.columns[index]).axis
             assert axis is not None
             with np.errstate(invalid="ignore", over="ignore"):
-                centre, width = axis.around(*guide.formula.evaluate(self.values))
+                centre, width = axis.around(*guide.formula.evaluate(self.values_of))
             usable, width = np.abs(centre) < TAME, np.clip(width, LEAST_DEVIATION, 1)
             mean, deviation = np.where(usable, centre, mean), np.where(usable, width, deviation)
         return mean, deviation

@@ -37,7 +37,8 @@ def fit_guides(
     )
     rows = int(np.clip(3e8 / (cost + 1), 3000, 20_000))
     values = np.asfortranarray(values[random.permutation(len(values))[:rows]])
-    design, formulas = Design(layout, values), _Formulas(layout, values[:_FORMULA_ROWS])
+    design = Design(layout, values, lambda index: values[:, index])
+    formulas = _Formulas(layout, values[:_FORMULA_ROWS])
     guides: list[Guide | None] = []
     for index, column in enumerate(schema.columns):
         cells, guide = column.encode(values[:, index]), None

@@ -48,12 +48,3 @@ def with_hidden_inputs(schema: Schema, values: Array, random: np.random.Generato
         elif column.gaps < _FEW_GAPS:
             values[is_hidden[:, index], index] = np.nan
     return values
-
-
-def unknown_inputs(schema: Schema, values: Array) -> Array:
-    """Marks the given cells (row, column) whose state no training row had."""
-    marks = [
-        ~column.possible_states[column.encode(cells).state] & (column.kind != "constant")
-        for column, cells in zip(schema.columns[: schema.given], values.T, strict=False)
-    ]
-    return np.array(marks, dtype=bool).reshape(schema.given, len(values)).T

@@ -48,6 +48,9 @@ class TableModel(Protocol):
     def move_to(self, device: torch.device) -> None:
         """Run the networks on `device` from now on. Values stay NumPy arrays."""
 
+    def for_filling(self, *, everywhere: bool = False) -> "TableModel":
+        """The model of rows without gaps, but for those that do not apply unless `everywhere`."""
+
     def log_density(self, values: Array, start: Array | None = None) -> Array:
         """Each row's log density, which may omit what the cells before column `start` fix."""
 

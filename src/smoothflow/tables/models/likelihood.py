@@ -9,7 +9,7 @@ from torch.nn.functional import logsigmoid
 
 from smoothflow.families import Family
 from smoothflow.tables.models.features import has_body
-from smoothflow.tables.models.network import NEVER, ColumnNetworks, Heads
+from smoothflow.tables.models.network import ColumnNetworks, Heads
 from smoothflow.tables.schema.layout import Schema
 from smoothflow.tables.schema.relations import Implication, Linear, Relation, as_numeric
 from smoothflow.tables.schema.states import BODY
@@ -40,7 +40,9 @@ class Encoded(NamedTuple):
 def to_base(family: Family, heads: Heads, x: Tensor) -> tuple[Tensor, Tensor]:
     """The base value and log slope of `x`, of shape (..., column, row)."""
     z, log_slope = family.forward((x - heads.shift) * heads.log_scale.exp(), heads.raw.mT)
-    return z * heads.base_scale, log_slope + (heads.log_scale + heads.base_scale.log())
+    z = z * heads.base_scale
+    z = z if heads.base_shift is None else z + heads.base_shift
+    return z, log_slope + (heads.log_scale + heads.base_scale.log())
 
 
 def _log_mass(low: Tensor, high: Tensor) -> Tensor:
@@ -107,7 +109,7 @@ class Likelihood:
         kept = own = own + log_state
         if self.bounded:
             places = self._index([self.bodies.index(k) for k in self.bounded])
-            cut = Heads._make(part.index_select(0, places) for part in heads)
+            cut = heads.map(lambda part: part.index_select(0, places))
             ends = to_base(self.network.family, cut, rows.ends.unflatten(0, (2, -1)))[0]
             log_share = torch.zeros_like(own).index_copy(
                 0, self._index(self.bounded), _log_mass(*ends)
@@ -139,8 +141,8 @@ class Likelihood:
             chosen = states.clamp(max=own.shape[1] - 1) if group is None else states[group]
             found = log_shares.gather(1, chosen)
             if mask is not None:
-                allowed = log_shares.masked_fill(mask.unflatten(0, own.shape[:2]), NEVER)
-                found = torch.cat([found, allowed.logsumexp(1, True).clamp(min=-1e4)], 1)
+                allowed = (own.softmax(1) * ~mask.unflatten(0, own.shape[:2])).sum(1, True)
+                found = torch.cat([found, allowed.clamp(min=1e-30).log()], 1)
             result = found if group is None else result.index_copy(0, group, found)
         return result
 

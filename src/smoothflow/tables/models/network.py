@@ -1,7 +1,9 @@
 """One small network for each column, all evaluated at once by batched matrix products."""
 
+import copy
 import math
-from itertools import groupby
+from collections.abc import Callable
+from itertools import groupby, repeat
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,7 +15,9 @@ from smoothflow.kernels import use_kernels
 from smoothflow.layers.column_networks import run_networks
 from smoothflow.storage import stored
 from smoothflow.tables.models.features import INDICATOR, WAVE
+from smoothflow.tables.models.tilts import Tilt, moved_base
 from smoothflow.tables.parts import Array
+from smoothflow.tables.schema.states import GAP
 
 # The logarithm of zero, kept finite so that gradients are too.
 NEVER = -1e30
@@ -23,6 +27,8 @@ _LOG_SCALE_BOUND = 10.0
 _FIRST_LOG_SCALE = 0.55
 # The residual sum is larger than one layer's output, and would make the heads learn too fast.
 _OUTPUT_GAIN = 0.5
+# Off a gap's logit, this leaves it possible only where nothing else is.
+_GAP_HANDICAP = 40.0
 
 
 class Heads(NamedTuple):
@@ -32,6 +38,10 @@ class Heads(NamedTuple):
     log_scale: Tensor
     raw: Tensor
     base_scale: Tensor
+    base_shift: Tensor | None = None
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Heads":
+        return Heads._make(None if part is None else change(part) for part in self)
 
 
 def wide_groups(sizes: list[int]) -> list[list[int]]:
@@ -92,6 +102,7 @@ class ColumnNetworks(nn.Module):
         shapes = [(len(group), max(sizes[k] for k in group)) for group in self.groups]
         self.wide_weights = nn.ParameterList(_zeros(*shape, width) for shape in shapes)
         self.wide_biases = nn.ParameterList(_zeros(*shape) for shape in shapes)
+        self.tilt: Tilt | None = None
         self._settled: tuple[object, list[Tensor]] | None = None
 
     def arguments(self) -> dict[str, Any]:
@@ -115,14 +126,27 @@ class ColumnNetworks(nn.Module):
             padded = self._logit_layer(column)[1]
             padded.fill_(NEVER)[: len(own)] = torch.from_numpy(own)
 
+    def logit_place(self, column: int) -> tuple[int, int]:
+        """Which of `forward`'s logits are a column's, and its place among them."""
+        for number, group in enumerate(self.groups, 1):
+            if column in group:
+                return number, group.index(column)
+        return 0, column
+
     def _logit_layer(self, column: int) -> tuple[Tensor, Tensor]:
         """Views of the weights and biases that give one column's logits."""
-        for group, weight, bias in zip(
-            self.groups, self.wide_weights, self.wide_biases, strict=True
-        ):
-            if column in group:
-                return weight[group.index(column)], bias[group.index(column)]
+        group, place = self.logit_place(column)
+        if group:
+            return self.wide_weights[group - 1][place], self.wide_biases[group - 1][place]
         return self.weights[-1][column, -self.shared :], self.biases[-1][column, -self.shared :]
+
+    @torch.no_grad()
+    def without_gaps(self) -> Self:
+        """A frozen copy that gives each column's distribution given that it is no gap."""
+        network = copy.deepcopy(self).requires_grad_(False).eval()
+        for column in range(len(self.sizes)):
+            network._logit_layer(column)[1][GAP] -= _GAP_HANDICAP
+        return network
 
     @property
     def device(self) -> torch.device:
@@ -163,38 +187,59 @@ class ColumnNetworks(nn.Module):
             self._settled = stamp, layers
         return layers
 
-    def _split(self, output: Tensor, base_scale: Tensor) -> Heads:
+    def _split(self, output: Tensor, base_scale: Tensor, offsets: Tensor | None) -> Heads:
         shift, log_scale, raw = output.split([1, 1, self.family.n_params], 1)
         log_scale = _LOG_SCALE_BOUND * torch.tanh(log_scale.squeeze(1) / _LOG_SCALE_BOUND)
-        return Heads(shift.squeeze(1), log_scale, raw, base_scale)
+        base = (base_scale,) if offsets is None else moved_base(offsets, base_scale)
+        return Heads(shift.squeeze(1), log_scale, raw, *base)
+
+    def hidden_layers(self, features: Tensor) -> Tensor:
+        """Each network's last hidden layer, of shape (column, unit, row)."""
+        return run_networks(features, self._layers(), self.reach, list(range(len(self.reach))))[1]
 
     def forward(self, features: Tensor, bodies: Tensor | None) -> tuple[Heads, list[Tensor]]:
         """The heads of the columns in `bodies`, or of all, and logits (column, state, row).
 
         The first logits are those of all columns, and then come those of each wide group.
         """
-        exposed = [column for group in self.groups for column in group]
+        wide = [column for group in self.groups for column in group]
+        exposed = wide if self.tilt is None else list(range(len(self.reach)))
         dropout = self.dropout if self.training else 0.0
         output, hidden = run_networks(
             features, self._layers(), self.reach, exposed, dropout=dropout
         )
         placing, *logits = output.split([output.shape[1] - self.shared, self.shared], 1)
-        layers = hidden.split([len(group) for group in self.groups]) if exposed else ()
+        sizes = [len(group) for group in self.groups]
+        layers = (hidden if self.tilt is None else hidden[wide]).split(sizes) if wide else ()
         for layer, weight, bias in zip(layers, self.wide_weights, self.wide_biases, strict=True):
             logits.append(torch.baddbmm(bias[..., None], weight, layer, alpha=_OUTPUT_GAIN))
+        offsets = None
+        if self.tilt is not None:
+            offsets, *more = map(
+                self.tilt.offsets, self.tilt.weights, repeat(features), (hidden, *layers)
+            )
+            logits = list(map(torch.add, logits, (offsets[:, 2:], *more)))
+            offsets = offsets if bodies is None else offsets[bodies, :2]
         if bodies is None:
-            return self._split(placing, self.base_scale), logits
-        return self._split(placing.index_select(0, bodies), self.base_scale[bodies]), logits
+            return self._split(placing, self.base_scale, offsets), logits
+        placing = placing.index_select(0, bodies)
+        return self._split(placing, self.base_scale[bodies], offsets), logits
 
     def one_column(self, features: Tensor, column: int) -> tuple[Heads, Tensor]:
         """A column's heads, and its logits (state, row), from the features that it sees."""
-        own, size = slice(column, column + 1), self.sizes[column]
+        own, (group, place) = slice(column, column + 1), self.logit_place(column)
         layers = [layer[own] for layer in self._layers()]
         # One network is a few large products, which a script of its own would not speed up.
         with use_kernels(False):
             output, hidden = run_networks(features, layers, self.reach[own], [0])
-        logits = output[0, -self.shared :]
-        if size > MOST_SHARED_STATES:
+        logits, offsets = output[0, -self.shared :], None
+        if group:
             weight, bias = self._logit_layer(column)
             logits = torch.addmm(bias[:, None], weight, hidden[0], alpha=_OUTPUT_GAIN)
-        return self._split(output[:, : -self.shared], self.base_scale[own]), logits[:size]
+        if self.tilt is not None:
+            seen, weights = features[: self.reach[column]], self.tilt.weights
+            offsets = self.tilt.offsets(weights[0][own], seen, hidden)
+            more = self.tilt.offsets(weights[group][[place]], seen, hidden) if group else offsets
+            logits = logits + more[0, -len(logits) :]
+        heads = self._split(output[:, : -self.shared], self.base_scale[own], offsets)
+        return heads, logits[: self.sizes[column]]

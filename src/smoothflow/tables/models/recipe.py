@@ -1,10 +1,15 @@
-"""The per-column model's sizes and training settings, chosen from the table and the budget."""
+"""The per-column model's sizes and training settings. Each changes gradually with the table."""
 
+import math
 from dataclasses import dataclass
 
-_SMALL_ROWS, _LONG_ROWS = 1000, 100_000
-# On a long table, wider networks and larger batches learn more slowly at first and end better.
-_LONG_SECONDS, _VERY_LONG_SECONDS = 300, 1200
+import numpy as np
+
+# What a fit with no budget spends on training, on one core. Steps stand in for these seconds, so
+# that a seed repeats the fit.
+DEFAULT_SECONDS = 15.0
+# Beyond this many networks, SOAP's bookkeeping costs more than its better steps save.
+_MOST_SOAP_COLUMNS = 40
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -12,42 +17,52 @@ class Recipe:
     width: int
     depth: int
     members: int
-    member_width: float
+    member_widths: tuple[float, ...]
     octaves: int
     batch_size: int
+    most_steps: int
+    """More would only overfit a table of this length. A budget that the user sets overrides it."""
     learning_rate: float
     weight_decay: float
     sparsity: float
     """The weight of the penalty on fine features."""
     noise: float
-    """The deviation of the noise on cells at the start of training, in standardised units."""
+    """The deviation of the noise on the networks' inputs, in standardised units."""
     dropout: float
     optimizer: str
 
 
+def _ramp(x: float, start: float, end: float) -> float:
+    """From 0 at `start` to 1 at `end`, evenly in the logarithm."""
+    return float(np.clip(math.log(x / start) / math.log(end / start), 0, 1))
+
+
+def _multiple(x: float, unit: int, least: int, most: int) -> int:
+    return int(np.clip(unit * round(x / unit), least, most))
+
+
 def choose_recipe(rows: int, columns: int, modelled: int, seconds: float | None) -> Recipe:
-    """Larger networks and finer features for more rows; smaller ones for very many columns."""
-    is_small, is_long = rows < _SMALL_ROWS, rows >= _LONG_ROWS
-    # Rows fill a space of few dimensions densely enough to show sharp peaks.
-    is_dense = modelled == columns and rows >= 2 * _SMALL_ROWS and columns <= (8 if is_long else 3)
-    width = 32 if is_small or modelled > 60 else 64 if modelled > 3 or is_dense else 128
-    octaves = 7 if is_dense else 0 if is_small or columns > 100 else 5 if columns <= 30 else 2
-    batch_size = min(rows, 128 if rows < 3000 else 512 if is_long else 256)
-    if is_long and modelled <= 30 and seconds is not None and seconds >= _LONG_SECONDS:
-        width, batch_size = 128, 2048 if seconds >= _VERY_LONG_SECONDS else 1024
+    """Larger networks and finer features for more rows; smaller ones for more columns."""
+    # The rows resolve this many halvings of every axis at once, and so can show sharp peaks.
+    sharpness = _ramp(math.log2(rows + 1) / columns, 1.5, 5) * _ramp(rows, 300, 3000)
+    sharpness *= modelled / columns
+    # On a long table, wider networks and larger batches learn more slowly at first and end better.
+    patience = _ramp(seconds or DEFAULT_SECONDS, 30, 1200) * _ramp(rows, 20_000, 200_000)
+    width = 32 * (min(rows, 20_000) / 1000) ** 0.15 * (10 / modelled) ** 0.25 * 2.7**patience
+    batch_size = _multiple(6 * math.sqrt(min(rows, 7000)) * 4**patience, 64, 128, 2048)
     return Recipe(
-        width=width if modelled <= 200 else 16,
-        depth=2 if is_small else 3,
-        members=4 if is_small else 32 if is_dense else 12,
-        member_width=0.16 if is_dense else 1.0,
-        octaves=octaves,
-        batch_size=batch_size,
-        learning_rate=5e-3 if is_small or is_long or width > 64 else 1e-2,
-        weight_decay=min(0.5, (100 if is_dense else 300) / rows),
+        width=_multiple(width, 16, 16, 128),
+        depth=3,
+        members=round(4 + 5 * _ramp(rows, 500, 20_000) + 22 * sharpness),
+        member_widths=(1.0, 0.3**sharpness, 0.1**sharpness),
+        octaves=round((5 + 2 * sharpness) * _ramp(rows, 400, 2000) * (1 - _ramp(columns, 25, 150))),
+        batch_size=min(rows, batch_size),
+        most_steps=max(250, rows // 2),
+        learning_rate=0.015 * 0.3**patience,
+        weight_decay=min(0.3, 300 / rows),
         # The gradient that noise alone gives a weight falls as the root of the rows.
-        sparsity=(0.1 if is_dense else 0.4) / rows**0.5,
-        noise=min(0.25, 2.2 / rows**0.5) if is_small else 0.0,
-        dropout=0.0,
-        # SOAP learns faster, and so also overfits a shorter table sooner.
-        optimizer="soap" if is_long and modelled <= 30 else "adamw",
+        sparsity=0.4 * 0.25**sharpness / math.sqrt(rows),
+        noise=min(0.15, 70 / rows),
+        dropout=round(min(0.3, 10 / math.sqrt(rows)) * (1 - _ramp(rows, 10_000, 50_000)), 2),
+        optimizer="soap" if modelled <= _MOST_SOAP_COLUMNS else "adamw",
     )

@@ -51,6 +51,9 @@ class RowModel(Part):
     def move_to(self, device: torch.device) -> None:
         self.flow.to(device)
 
+    def for_filling(self, *, everywhere: bool = False) -> "RowModel":
+        return self
+
     def context(self, values: Array) -> Tensor | None:
         return _context(self.schema, values)
 

@@ -17,7 +17,8 @@ from smoothflow.tables.models.conditional import (
 from smoothflow.tables.models.design import Design
 from smoothflow.tables.models.hiding import as_hidden
 from smoothflow.tables.models.likelihood import Encoded
-from smoothflow.tables.models.network import NEVER, Heads
+from smoothflow.tables.models.network import NEVER
+from smoothflow.tables.models.trends import excess, within_reach
 from smoothflow.tables.parts import Array
 from smoothflow.tables.schema.columns import Numeric
 from smoothflow.tables.schema.relations import Allowed, as_numeric, points_of
@@ -38,7 +39,11 @@ class Walk:
 
     def __init__(self, model: "ColumnModel", values: Array, *, records: bool) -> None:
         self.model, self.schema, self.network = model, model.schema, model.network
-        self.values, self.design = values, Design(model.regressors, values)
+        self.values, self.excesses = values, None
+        if any(column.is_far(values[:, i]).any() for i, column in model.open_ended.items()):
+            beyond = [excess(column, values[:, i]) for i, column in model.open_ended.items()]
+            self.excesses = np.concatenate(beyond)
+        self.design = Design(model.regressors, values, self._as_seen)
         self.records, self.zeros = records, np.zeros_like(values[:, 0])
         self.inputs: list[Array] = []
         self._expanded = 0
@@ -49,6 +54,11 @@ class Walk:
         self._bodies: list[list[Array]] = []
         self._ends: list[Array] = []
         self._forbidden: dict[int, Array] = {}
+
+    def _as_seen(self, index: int) -> Array:
+        """A column's values as the later columns' forecasts and networks take them."""
+        column, values = self.model.open_ended.get(index), self.values[:, index]
+        return values if column is None or self.excesses is None else within_reach(column, values)
 
     def open(self, index: int) -> None:
         """Work out what the earlier cells say of a column, short of running its network."""
@@ -65,6 +75,13 @@ class Walk:
         allowed = self.allowed
         if self.schema.ties_of[index] or allowed.states is not None or allowed.body_range:
             self._restrict()
+        if self.excesses is not None and (trend := self.model.trends[index]) is not None:
+            assert self.axis is not None
+            with torch.no_grad():
+                quartiles = self.conditional().quartiles()
+            self.mean, self.deviation = trend.continued(
+                self.axis, self.excesses, quartiles, self.mean, self.deviation
+            )
 
     def _restrict(self) -> None:
         """Find the states that fit, and the latent ends of the body."""
@@ -116,7 +133,7 @@ class Walk:
     def close(self) -> None:
         """Take the column's cells as they now stand."""
         index, (mean, deviation), own = self.index, self.forecast, self.values[:, self.index]
-        cells = self.column.encode(own)
+        cells = self.column.encode(self._as_seen(index))
         if index < self.schema.given and self.model.input_shares is not None:
             cells = as_hidden(self.column, cells)
         tie = self._tie_of(own)
@@ -251,7 +268,7 @@ class Walk:
         return Conditional(
             column=self.column,
             family=self.network.family,
-            heads=Heads._make(head.cpu() for head in heads),
+            heads=heads.map(torch.Tensor.cpu),
             shares=shares,
             gap=gap,
             points=part(self.points) if self.schema.ties_of[self.index] else self.points,

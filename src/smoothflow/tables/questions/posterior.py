@@ -9,7 +9,7 @@ that aims badly costs time but no correctness.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -248,19 +248,20 @@ def _linearised(noise: Array, residuals: Array) -> Gaussian:
     return Gaussian(np.clip(mean, -_REACH, _REACH), axes, precisions**-0.5)
 
 
-def accuracy(effective: Array) -> dict[str, str]:
+def accuracy(effective: Array) -> dict[str, Any]:
     """What an answer says of itself, from its rows' effective numbers of draws; inf is exact."""
+    unconverged = tuple(np.flatnonzero(effective < FEW_DRAWS).tolist())
     effective = effective[np.isfinite(effective)]
     if not len(effective):
         return {}
-    typical, poor = float(np.median(effective)), int(np.sum(effective < FEW_DRAWS))
+    typical, poor = float(np.median(effective)), len(unconverged)
     text = (
         f"Approximate, by importance sampling: typically {typical:,.0f} effective draws, for an "
         f"error of about {100 / np.sqrt(typical):.0f}% of the model's own uncertainty."
     )
     if poor:
         text += f" Fewer than {FEW_DRAWS} in {poor:,} of {len(effective):,} cases; those are rough."
-    return {"accuracy": text}
+    return {"accuracy": text, "unconverged": unconverged}
 
 
 def distinct_rows(values: Array, unknown: Array) -> tuple[Array, Array]:

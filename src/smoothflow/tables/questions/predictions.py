@@ -10,6 +10,7 @@ from smoothflow.tables.models.column_model import ColumnModel, chunks
 from smoothflow.tables.models.interface import TableModel
 from smoothflow.tables.parts import Array
 from smoothflow.tables.questions.imputation import category_shares
+from smoothflow.tables.questions.novelty import is_outside, refuse_unknown_inputs
 from smoothflow.tables.questions.posterior import Particles, weigh
 from smoothflow.tables.schema.categorical import Categorical
 from smoothflow.tables.schema.columns import Column, Numeric
@@ -17,7 +18,10 @@ from smoothflow.tables.schema.columns import Column, Numeric
 
 @dataclass
 class Prediction:
-    """Arrays with one entry, or one row, for each row. They assume that the cell is no gap."""
+    """Arrays with one entry, or one row, for each row. They assume that the cell is no gap.
+
+    A row is `outside` if another cell lies beyond the training rows' reach or is an unseen word.
+    """
 
     mean: Array
     quantiles: Array
@@ -25,6 +29,7 @@ class Prediction:
     cdf: Array
     log_density: Array
     effective: Array
+    outside: Array
 
     def as_table(self, column: Column, levels: Array, *, observed: bool) -> pd.DataFrame:
         if isinstance(column, Categorical):
@@ -36,7 +41,8 @@ class Prediction:
             for level, values in zip(levels, self.quantiles.T, strict=True):
                 table[f"q{level:g}"] = column.write(values)
             table |= {"cdf": self.cdf} if observed else {}
-        return pd.DataFrame(table | ({"log_density": self.log_density} if observed else {}))
+        table |= {"log_density": self.log_density} if observed else {}
+        return pd.DataFrame(table | {"outside": self.outside})
 
 
 def checked_levels(levels: Sequence[float] | float) -> Array:
@@ -55,7 +61,9 @@ def predict(
         raise ValueError(f"Column {column.name!r} is given, so this model cannot predict it")
     labels = len(column.labels) if isinstance(column, Categorical) else 0
     shapes = (count, (count, len(levels)), (count, labels), count, count, count)
-    result = Prediction(*(np.full(shape, np.nan) for shape in shapes))
+    refuse_unknown_inputs(model, values, pd.RangeIndex(count))
+    blanks = [np.full(shape, np.nan) for shape in shapes]
+    result = Prediction(*[*blanks, is_outside(schema, values, target)])
     result.effective[:] = np.inf
     others = schema.unknown_gaps(values)
     others[:, target] = False

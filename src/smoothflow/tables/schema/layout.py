@@ -149,6 +149,11 @@ class Schema(Part):
                 explained[:, child] |= marks[1] & gaps[:, child] & is_reason
         return explained
 
+    def applicable_gaps(self, values: Array) -> Array:
+        """Marks the modelled cells that have a value which is not known."""
+        is_modelled = np.arange(len(self.columns)) >= self.given
+        return np.isnan(values) & is_modelled & ~self.inapplicable(values)
+
     def always_applicable(self) -> "Schema":
         """The schema without the implications that tie a gap to other cells."""
 
