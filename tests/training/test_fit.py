@@ -204,3 +204,17 @@ def test_progress_goes_to_standard_error(capsys):
 def test_bad_input(options, message):
     with pytest.raises(ValueError, match=message):
         sf.fit(small_flow(), **{"data": banana(9), **options})
+
+
+@pytest.mark.parametrize("power", [0.5, 1, 2])
+def test_without_a_budget_a_run_ends_soon_after_it_nears_its_score(power, monkeypatch):
+    def fitted(**budget):
+        bowl, steps = Bowl(), []
+        monkeypatch.setattr(AdamW, "step", lambda *_: steps.append(1))
+        bowl.validation_loss = lambda: (1 + len(steps) / 60) ** -power
+        return run(bowl, patience="auto", **budget)
+
+    result = fitted()
+    near = next(each for each in result.history if each.validation_loss < result.best_loss + 0.02)
+    assert result.reason == "converged" and 240 <= result.steps <= 2 * near.step
+    assert fitted(max_steps=2 * result.steps).reason == "max_steps"

@@ -30,8 +30,8 @@ _CLIP = 2.0
 _MOST_TROUBLE = 10.0
 _TROUBLE_FADING = 0.95
 _MOST_RECOVERIES = 3
-# A cool-down that gains this many tolerances shows that only the steps' noise had stalled the run.
-_WORTH_GOING_ON, _SLOWDOWN = 30, 0.3
+# A run that goes on after a cool-down does so at this share of the rate.
+_SLOWDOWN = 0.3
 # A loss can also run away and stay finite, to this multiple of the best one.
 _EXPLOSION = 1e4
 # The average forgets at this many times the rate of a plain mean, so it spans about the last
@@ -114,6 +114,7 @@ class _Run:
             generator.manual_seed(int(draws[team.rank]))
         self.started = time.perf_counter() - self.tally.seconds
         (self.agreed_seconds,) = team.mean(self.tally.seconds)
+        self.stopping = settings.stopping()
         self.losses: list[float] = []
 
     def seconds(self) -> float:
@@ -150,7 +151,7 @@ class _Run:
             return "max_seconds"
         if tally.cool_down is not None and tally.steps >= tally.cool_down[1]:
             self.check()
-            if not tally.stalled_loss - tally.best_loss > _WORTH_GOING_ON * settings.tolerance:
+            if not tally.stalled_loss - tally.best_loss > self.stopping.worth_going_on:
                 return "converged"
             tally.cool_down, tally.gain_step = None, tally.steps
             tally.slowdowns += 1
@@ -231,21 +232,22 @@ class _Run:
         if math.isfinite(loss) and loss < tally.best_loss:
             self.weights.keep_as_best()
             tally.best_step, tally.best_loss = tally.steps, loss
-            if loss < tally.gain_loss - self.settings.tolerance:
+            if loss < tally.gain_loss - self.stopping.tolerance:
                 tally.gain_step, tally.gain_loss = tally.steps, loss
         return loss
 
     def _cool_down_if_stalled(self) -> None:
-        tally, patience = self.tally, self.settings.patience
-        if patience is None or tally.cool_down is not None:
+        tally, rule = self.tally, self.stopping
+        if self.settings.patience is None or tally.cool_down is not None:
             return
         if self.objective.is_opening:
             tally.gain_step = tally.steps
         # Progress slows as a run goes on, so the patience grows with it.
         per_check = self.objective.steps_per_check
-        if tally.steps - tally.gain_step >= max(patience * per_check, tally.gain_step // 4):
+        waited = max(rule.patience * per_check, tally.gain_step // 4)
+        if tally.steps >= max(rule.least_steps, tally.gain_step + waited):
             self.weights.restore_best()
-            length = max(2 * per_check, tally.best_step // 2)
+            length = max(2 * per_check, int(rule.cool_down * tally.best_step))
             tally.cool_down, tally.stalled_loss = (
                 (tally.steps, tally.steps + length),
                 tally.best_loss,

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from smoothflow.atomic import PathLike
 from smoothflow.validation import require_count, require_positive
@@ -11,6 +11,27 @@ _WARM_UP_STEPS = 50
 # The rate holds until this share of the budget is left. A run that ends by itself before then
 # never consults the clock, and so is reproducible.
 _DECAY_SHARE = 0.6
+_USUAL_PATIENCE = 8
+
+Patience = int | Literal["auto"] | None
+
+
+class Stopping(NamedTuple):
+    """When a run has stalled, and what it does then."""
+
+    patience: int
+    tolerance: float
+    """It has stalled after `patience` checks without a gain of this size."""
+    cool_down: float
+    """It then lowers the rate to zero, over this share of the steps that led to its best weights."""
+    worth_going_on: float
+    """If that gains more than this, only the steps' noise had stalled it."""
+    least_steps: int = 0
+
+
+# Without a budget, a run ends once doubling its length would gain less than about 0.02 nats. Hard
+# targets start on a plateau, which must not end it.
+_PROMPT = Stopping(4, tolerance=0.01, cool_down=0.25, worth_going_on=0.02, least_steps=240)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,8 +42,11 @@ class Settings:
     max_steps: int | None = None
     learning_rate: float = 3e-3
     weight_decay: float = 0.0
-    patience: int | None = 8
-    """Checks without a gain of `tolerance` before the run cools down and ends; None never."""
+    patience: Patience = _USUAL_PATIENCE
+    """Checks without a gain of `tolerance` before the run cools down and ends; None never.
+
+    "auto" is the usual number within a budget, and without one a rule that ends sooner.
+    """
     tolerance: float = 1e-3
     average: bool = True
     """Validate and keep a running average of the weights, which removes the steps' noise."""
@@ -53,10 +77,21 @@ class Settings:
             require_positive("max_seconds", self.max_seconds)
         if self.max_steps is not None:
             require_count("max_steps", self.max_steps, least=0)
-        if self.patience is not None:
+        if self.patience not in (None, "auto"):
             require_count("patience", self.patience)
-        elif self.max_steps is None and self.max_seconds is None:
+        if self.patience is None and not self.has_budget:
             raise ValueError("without patience the fit never ends: set max_steps or max_seconds")
+
+    @property
+    def has_budget(self) -> bool:
+        return self.max_steps is not None or self.max_seconds is not None
+
+    def stopping(self) -> Stopping:
+        """The rule that ends the run, unless `patience` is None."""
+        if self.patience == "auto" and not self.has_budget:
+            return _PROMPT
+        checks = _USUAL_PATIENCE if self.patience in (None, "auto") else int(self.patience)
+        return Stopping(checks, self.tolerance, cool_down=0.5, worth_going_on=30 * self.tolerance)
 
     def used(self, steps: int, seconds: float) -> float:
         """The share of the budget that is spent: zero without a budget."""
