@@ -19,6 +19,7 @@ import torch
 from torch import nn
 
 import smoothflow as sf
+from smoothflow.families import resolve_family
 
 FAMILIES = (
     "affine",
@@ -72,12 +73,13 @@ def spline_coupling(features: int, family: str, options: argparse.Namespace) -> 
         return ResidualNetwork(inputs, outputs, options.width, options.blocks)
 
     design = {"mixing": "lu", "marginals": False, "whiten": features > 10, "network": network}
-    return sf.coupling_flow(features, layers=options.layers, family=family, seed=0, **design)
+    chosen = resolve_family(family, width=1)
+    return sf.coupling_flow(features, layers=options.layers, family=chosen, seed=0, **design)
 
 
 def patch_flow(features: int) -> sf.Flow:
     """A patch's contrast scales all its pixels at once, which is what a radial layer undoes."""
-    family = sf.Chain(sf.Affine(), sf.CubicConjugation(2))
+    family = sf.Chain(sf.Affine(), sf.CubicConjugation(2, width=1))
     first = sf.radial_flow(features, seed=0)
     rest = sf.coupling_flow(features, family=family, mixing="lu", marginals=False, seed=0)
     return sf.Flow(first.base, [*first.layers, *rest.layers[1:]])

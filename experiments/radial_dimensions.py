@@ -8,6 +8,7 @@ import radial_runs as runs
 import torch
 
 import smoothflow as sf
+from smoothflow.families import resolve_family
 
 TARGETS = {"shell": sf.targets.Shell, "student-t": sf.targets.StudentT}
 # The radial flow's options for each table.
@@ -20,7 +21,8 @@ OPTIONS = {"batch_size": 256, "learning_rate": 1e-2}
 
 def models(features: int, **radial_options) -> dict:
     radial = partial(sf.radial_flow, features, **radial_options)
-    coupling = partial(sf.coupling_flow, features, layers=4, hidden=(64, 64))
+    family = resolve_family("cubic-conjugation", width=1)
+    coupling = partial(sf.coupling_flow, features, layers=4, hidden=(64, 64), family=family)
 
     def mixed(seed: int) -> sf.Flow:
         first = radial(layers=min(2, radial_options.get("layers", 1)), seed=seed)

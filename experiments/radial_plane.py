@@ -13,9 +13,9 @@ RADIAL = {"batch_size": 512, "learning_rate": 2e-2}
 COUPLING = {"batch_size": 512, "learning_rate": 1e-2, "max_steps": 600}
 STACKED = partial(sf.radial_flow, 2, layers=3, harmonics=5)
 COUPLING_FAMILIES = {
-    "cubic rational": sf.Chain(sf.Affine(), sf.CubicRational(9)),
-    "sinh conjugation": sf.Chain(sf.Affine(), sf.SinhConjugation(9)),
-    "cubic conjugation": sf.Chain(sf.Affine(), sf.CubicConjugation(9)),
+    "cubic rational": sf.Chain(sf.Affine(), sf.CubicRational(9, width=1)),
+    "sinh conjugation": sf.Chain(sf.Affine(), sf.SinhConjugation(9, width=1)),
+    "cubic conjugation": sf.Chain(sf.Affine(), sf.CubicConjugation(9, width=1)),
     "spline": sf.Spline(bins=9),
     "affine": sf.Affine(),
 }

@@ -14,6 +14,7 @@ import torch
 from real_data import load
 
 from smoothflow.diagnostics.profile import Stage, follow
+from smoothflow.families import resolve_family
 from smoothflow.flows.whitening import whitening_flow
 from smoothflow.report.style import DATA, GUIDE, INK, MODEL, panels
 from smoothflow.training import fit
@@ -28,7 +29,8 @@ OPTIONS = {"batch_size": 256, "learning_rate": 5e-3, "patience": None}
 def profiled(rows: dict, family: str, depth: int, train, steps: int, seed: int) -> list[Stage]:
     """The standardised data and each block's output, on the test rows."""
     features = rows["train"].shape[1]
-    flow = whitening_flow(features, blocks=depth, family=family, hidden=HIDDEN, seed=seed)
+    chosen = resolve_family(family, width=1)
+    flow = whitening_flow(features, blocks=depth, family=chosen, hidden=HIDDEN, seed=seed)
     data = rows["train"][:50_000]
     train(flow, data, validation=rows["validation"], max_steps=steps, seed=seed, **OPTIONS)
     stages = follow(flow, rows["test"])[0]

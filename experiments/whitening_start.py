@@ -14,6 +14,7 @@ import torch
 from real_data import load
 
 import smoothflow as sf
+from smoothflow.families import resolve_family
 from smoothflow.layers import Coupling, LinearCoupling, Whiten
 
 NAMES = ("power", "magic", "htru2", "parkinsons", "miniboone", "bsds300")
@@ -21,9 +22,9 @@ STARTS = ("standardised", "whitened", "blocks")
 
 
 def build(features: int, start: str, options: argparse.Namespace) -> sf.Flow:
-    hidden = (options.width, options.width)
+    hidden, family = (options.width, options.width), resolve_family("cubic-conjugation", width=1)
     plain = sf.coupling_flow(
-        features, layers=options.layers, hidden=hidden, whiten=False, seed=options.seed
+        features, layers=options.layers, hidden=hidden, family=family, seed=options.seed
     )
     layers = [Whiten(features) if start == "whitened" else plain.layers[0]]
     for layer in plain.layers[1:]:
