@@ -13,7 +13,7 @@ class Member(NamedTuple):
     """A stack member's fixed offset to its centre, or a spline's bound."""
 
 
-class Wiring(NamedTuple):
+class Conditioner(NamedTuple):
     """A layer whose perceptron gives the raw parameters of all but the first `kept` features.
 
     The perceptron's inputs are the first `seen` features, followed by the context.
@@ -37,7 +37,7 @@ class Fixed(Enum):
     """Leaves the rows, and adds their log density under a standard normal to the log det."""
 
 
-Form = Wiring | Fixed | tuple[int, ...]
+Form = Conditioner | Fixed | tuple[int, ...]
 
 
 class Run(NamedTuple):

@@ -12,7 +12,7 @@ from smoothflow.families import Family
 from smoothflow.families.base import members_of
 from smoothflow.kernels.dispatch import should_fuse
 from smoothflow.kernels.dropout import Dropout
-from smoothflow.kernels.member import Wiring
+from smoothflow.kernels.member import Conditioner
 from smoothflow.kernels.networks.runs import FusedRun, Step
 from smoothflow.layers.networks import (
     MLP,
@@ -66,7 +66,9 @@ class Conditioned(NamedTuple):
         if not members or not is_unmodified(network):
             return None
         outputs = (self.features - self.kept) * self.family.n_params
-        wiring = Wiring(members, inverse, self.seen, self.kept, (self.seen + self.context, outputs))
+        conditioner = Conditioner(
+            members, inverse, self.seen, self.kept, (self.seen + self.context, outputs)
+        )
 
         def plain(
             value: Tensor,
@@ -74,24 +76,24 @@ class Conditioned(NamedTuple):
             dropout: Dropout | None,
             weights: Sequence[Tensor],
         ) -> tuple[Tensor, Tensor]:
-            if wiring.widths[0] == 0:
+            if conditioner.widths[0] == 0:
                 return self._plain(lambda x: weights[1].expand(len(x), -1), value, context, inverse)
             return self._plain(partial(run_perceptron, weights, dropout), value, context, inverse)
 
-        if type(network) is Constant and wiring.widths[0] == 0:
+        if type(network) is Constant and conditioner.widths[0] == 0:
             # A linear map of no inputs gives its bias.
             bias = network._parameters.get("value")
             matrix = torch.empty(outputs, 0, dtype=torch.float32, device="cpu")
-            return None if bias is None else Step(wiring, plain, [matrix, bias])
+            return None if bias is None else Step(conditioner, plain, [matrix, bias])
         if not isinstance(network, MLP) or type(network).forward is not MLP.forward:
             return None
-        widths = (wiring.widths[0], *network.hidden, outputs)
+        widths = (conditioner.widths[0], *network.hidden, outputs)
         weights = network.weights_and_biases() or []
         size = sum(before * after for before, after in pairwise(widths))
         if len(weights) != 2 * (len(widths) - 1) or size > _MOST_FUSED_WEIGHTS:
             return None
-        wiring = wiring._replace(widths=widths, dropout=network.active_dropout())
-        return Step(wiring, plain, weights, network.masks())
+        conditioner = conditioner._replace(widths=widths, dropout=network.active_dropout())
+        return Step(conditioner, plain, weights, network.masks())
 
 
 def are_fusable_rows(value: Tensor) -> bool:

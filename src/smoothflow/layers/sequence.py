@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from smoothflow.families import Chain, Family
 from smoothflow.kernels.dispatch import is_transformed
-from smoothflow.kernels.member import Fixed, Wiring
+from smoothflow.kernels.member import Conditioner, Fixed
 from smoothflow.kernels.networks.runs import FusedRun, Step
 from smoothflow.layers.autoregressive import Autoregressive
 from smoothflow.layers.conditioned import are_fusable_rows
@@ -138,7 +138,7 @@ def _stretches(layers: list[Any], inverse: bool, scores: bool) -> Iterator[_Stre
         entries.append((_normal_density, step, entries[-1][2] if entries else None))
     for features, group in groupby(entries, lambda entry: entry[2]):
         own, steps, _ = map(list[Any], zip(*group, strict=True))
-        if features and any(isinstance(step.form, Wiring) for step in steps):
+        if features and any(isinstance(step.form, Conditioner) for step in steps):
             yield _Stretch(own, FusedRun(features, steps))
         else:
             yield _Stretch(own)

@@ -23,7 +23,7 @@ class Stopping(NamedTuple):
     tolerance: float
     """It has stalled after `patience` checks without a gain of this size."""
     cool_down: float
-    """It then lowers the rate to zero, over this share of the steps that led to its best weights."""
+    """It then lowers the rate to zero, over this share of the steps to its best weights."""
     worth_going_on: float
     """If that gains more than this, only the steps' noise had stalled it."""
     least_steps: int = 0

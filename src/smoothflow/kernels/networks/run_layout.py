@@ -11,7 +11,7 @@ from typing import NamedTuple
 from smoothflow.kernels.cpu import driver
 from smoothflow.kernels.cpu.families import program_of
 from smoothflow.kernels.formulas.lanes import FLOAT_BYTES, WIDTH
-from smoothflow.kernels.member import Fixed, Form, Run, Wiring
+from smoothflow.kernels.member import Conditioner, Fixed, Form, Run
 from smoothflow.kernels.memory import require
 from smoothflow.kernels.networks import blocks
 from smoothflow.kernels.networks.blocks import LINE
@@ -26,7 +26,7 @@ VALUE, CONTEXT, RESULT, LOG_DET = TABLES
 class NetworkPlaces(NamedTuple):
     """Where a layer with a network finds its numbers."""
 
-    wiring: Wiring
+    conditioner: Conditioner
     matrices: list[Matrix]
     read: list[Argument]
     moved: list[Argument]
@@ -64,7 +64,7 @@ class FixedPlaces(NamedTuple):
 def _is_consistent(run: Run, step: Form) -> bool:
     if isinstance(step, Fixed):
         return True
-    if not isinstance(step, Wiring):
+    if not isinstance(step, Conditioner):
         return sorted(step) == list(range(run.features))
     parameters = sum(member.n_params for member in step.members)
     return (
@@ -77,14 +77,14 @@ def _is_consistent(run: Run, step: Form) -> bool:
 
 
 def _weight_shapes(run: Run, step: Form) -> list[tuple[int, ...]]:
-    if isinstance(step, Wiring):
+    if isinstance(step, Conditioner):
         return [shape for pair in pairwise(step.widths) for shape in (pair[::-1], pair[1:])]
     return [(run.features,)] * 2 if step in (Fixed.STANDARDIZE, Fixed.UNSTANDARDIZE) else []
 
 
 def _saved_sizes(run: Run, step: Form) -> list[int]:
     """The lines of each thing that a step leaves for the backward pass."""
-    if isinstance(step, Wiring):
+    if isinstance(step, Conditioner):
         return [(run.features - step.kept) * (len(step.members) + 1), *step.widths]
     return [run.features * (step is Fixed.NORMAL_DENSITY)]
 
@@ -93,15 +93,15 @@ class RunScript(NetworkScript):
     """A run's buffers, and the `places` of each step but the permutations."""
 
     def __init__(self, run: Run, saves: bool, maps: type[LinearMaps]) -> None:
-        wirings = [step for step in run.steps if isinstance(step, Wiring)]
-        require(bool(wirings) and all(_is_consistent(run, step) for step in run.steps))
+        conditioners = [step for step in run.steps if isinstance(step, Conditioner)]
+        require(bool(conditioners) and all(_is_consistent(run, step) for step in run.steps))
         shapes = [shape for step in run.steps for shape in _weight_shapes(run, step)]
         super().__init__((run.features, run.context, run.features, None), shapes, maps)
         lines = run.features + run.context + 1
         carried = lines_from(self.carry(lines), lines)
         self.entering, self.context = carried[: run.features], carried[run.features : -1]
         self.log_det = carried[-1]
-        self.widest = padded(max(width for each in wirings for width in each.widths))
+        self.widest = padded(max(width for each in conditioners for width in each.widths))
         self.results, self.logs = self.reserve(run.features), self.reserve(run.features)
         self.places: list[NetworkPlaces | FixedPlaces] = []
         self.leaving = self._place_steps(run, saves)
@@ -116,7 +116,7 @@ class RunScript(NetworkScript):
             values, *signals, end = (place.shifted(at * LINE) for at in accumulate(own, initial=0))
             if isinstance(step, Fixed):
                 self.places.append(FixedPlaces(step, features, field, values))
-            elif isinstance(step, Wiring):
+            elif isinstance(step, Conditioner):
                 matrices = [
                     Matrix(Argument(field + 2 * index), after, before, before)
                     for index, (before, after) in enumerate(pairwise(step.widths))
@@ -144,14 +144,16 @@ class RunScript(NetworkScript):
 
     def drop_inputs(self, target: Argument, layer: NetworkPlaces, index: int) -> None:
         """Dropout on the hidden units that the linear map of this `index` reads."""
-        first, last = (sum(layer.wiring.widths[1:end]) for end in (index, index + 1))
-        self.drop(target, range(first, last), layer.mask, layer.wiring.dropout)
+        first, last = (sum(layer.conditioner.widths[1:end]) for end in (index, index + 1))
+        self.drop(target, range(first, last), layer.mask, layer.conditioner.dropout)
 
     def run_family(
         self, layer: NetworkPlaces, elements: int, by_raw: Argument | None = None
     ) -> None:
         """One job of the families' own loop. With `by_raw`, `results` and `logs` are gradients."""
-        header = program_of(layer.wiring.members, layer.wiring.inverse, by_raw is not None).header
+        header = program_of(
+            layer.conditioner.members, layer.conditioner.inverse, by_raw is not None
+        ).header
         walk = 1, padded(elements), 0, 1, elements
         gradients = (0, 0, 0, 0, 0) if by_raw is None else (self.results, by_raw, 0, elements, 0)
         places = layer.signals[-1], layer.values, self.results, self.logs

@@ -74,7 +74,7 @@ class _OneRow(_Forward):
         count = len(layer.moved)
         # Whole vectors are computed, and what lay beyond the last number might be slow.
         for place, size in zip(
-            (layer.values, *layer.signals), (count, *layer.wiring.widths), strict=True
+            (layer.values, *layer.signals), (count, *layer.conditioner.widths), strict=True
         ):
             self.add(blocks.clear, place, min(size, size // WIDTH + 2), True)
         for first, lines in (layer.signals[0], layer.read), (layer.values, layer.moved):

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from smoothflow.kernels.dispatch import fused_or_plain_gradients
 from smoothflow.kernels.dropout import Dropout, draw_dropout
-from smoothflow.kernels.member import Form, Run, Wiring
+from smoothflow.kernels.member import Conditioner, Form, Run
 from smoothflow.kernels.memory import Unreadable
 
 
@@ -33,10 +33,10 @@ class FusedRun:
     """Consecutive layers on rows of `features` numbers, ready to be called any number of times."""
 
     def __init__(self, features: int, steps: Sequence[Step]) -> None:
-        wirings = [step.form for step in steps if isinstance(step.form, Wiring)]
-        context = max((each.widths[0] - each.seen for each in wirings), default=0)
+        conditioners = [step.form for step in steps if isinstance(step.form, Conditioner)]
+        context = max((each.widths[0] - each.seen for each in conditioners), default=0)
         self.steps, self.run = steps, Run(features, context, tuple(step.form for step in steps))
-        self.rates = [each.dropout for each in wirings if each.dropout]
+        self.rates = [each.dropout for each in conditioners if each.dropout]
         self.weights: list[Tensor] = []
         self.masks: dict[int, Tensor] = {}
         for step in steps:
@@ -76,7 +76,7 @@ class FusedRun:
         """The same in PyTorch's own operations."""
         total, unused_weights, unused_dropouts = value.new_zeros(()), iter(weights), iter(dropouts)
         for step in self.steps:
-            drops = isinstance(step.form, Wiring) and step.form.dropout
+            drops = isinstance(step.form, Conditioner) and step.form.dropout
             dropout = next(unused_dropouts) if drops else None
             own = [next(unused_weights) for _ in step.weights]
             value, log_det = step.plain(value, context, dropout, own)
