@@ -1,6 +1,6 @@
 """The default family and starting widths beside others, on sharp and smooth targets.
 
-    python experiments/defaults.py DATA --seconds 3 --seeds 0 1 2 cubic-rational cubic-conjugation:1
+    python experiments/defaults.py DATA cubic-conjugation:1 cubic-rational
 
 A contender is a family's name, and after a colon its starting widths. Each gets the same processor
 time on each target. The figures are test losses in nats, less the entropy where that is known.
@@ -87,7 +87,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("contenders", nargs="+")
-    parser.add_argument("--seconds", type=float, default=3)
+    parser.add_argument("--seconds", type=float, default=4)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     options = parser.parse_args()
     torch.set_num_threads(1)

@@ -1,6 +1,6 @@
 """Time whole flows beside zuko, nflows, flowjax and bijx.
 
-    python benchmarks/speed/flows.py step [--compile]
+    python benchmarks/speed/flows.py step [--compile] [--mixed]
     python benchmarks/speed/flows.py log_prob [--rows N] [--compile]
     python benchmarks/speed/flows.py sample [--rows N]
 
@@ -11,11 +11,14 @@ element: the peers' 8-bin spline, or an affine map with an analytic stack.
 import argparse
 
 import jax_flows
+import limit
 import numpy as np
+import our_flows
+import torch
 import torch_flows
+from our_flows import BATCH, FAMILIES
 from timing import print_table, time_in_turns, time_once
 
-BATCH = 512
 CHUNKS = (1024, 8192)
 PEERS = {
     "zuko": torch_flows.zuko_flow,
@@ -27,8 +30,8 @@ PEERS = {
 
 def contenders(features, options):
     ours = {
-        f"smoothflow, {name}": torch_flows.smoothflow_flow(features, family)
-        for name, family in torch_flows.FAMILIES.items()
+        f"smoothflow, {name}": our_flows.smoothflow_flow(features, family)
+        for name, family in FAMILIES.items()
     }
     peers = {name: PEERS[name](features) for name in options.peers}
     if options.compile:
@@ -49,9 +52,28 @@ def with_ratios(seconds, ours, unit, scale):
 
 
 def time_steps(ours, peers, features, options):
-    batch = normal_rows(BATCH, features)
-    steps = {name: flow.training_step(batch) for name, flow in (ours | peers).items()}
-    return with_ratios(time_in_turns(steps), ours, "ms", 1e3)
+    """`sf.fit` and a user's own loop, beside the peers. Every ratio is to a peer in float32."""
+    batch, default = normal_rows(BATCH, features), next(iter(FAMILIES.values()))
+    steps = {
+        f"sf.fit, {name}": our_flows.step_of_fit(features, family)
+        for name, family in FAMILIES.items()
+    }
+    steps["own loop with Adam"] = next(iter(ours.values())).training_step(batch)
+    in_float32 = list(steps)
+    if options.mixed:
+        steps["sf.fit, mixed"] = our_flows.step_of_fit(features, default, mixed_precision=True)
+        for name, flow in peers.items():
+            if isinstance(flow, our_flows.TorchFlow):
+                steps[f"{name}, under autocast"] = flow.under_autocast().training_step(batch)
+    seconds = time_in_turns(
+        steps | {name: flow.training_step(batch) for name, flow in peers.items()},
+        rounds=options.rounds,
+    )
+    speed = limit.operations_per_second(torch.get_num_threads())
+    print(f"\nThe processor's limit is {speed / 1e9:.0f} GFLOP/s.")
+    least = our_flows.products_of_step(features) / speed
+    shares = {name: 100 * least / seconds[name] for name in in_float32}
+    return with_ratios(seconds, steps, "ms", 1e3) | {"% of the limit": shares}
 
 
 def time_rows(ours, peers, features, options):
@@ -95,6 +117,8 @@ def main():
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
     parser.add_argument("--compile", action="store_true", help="add zuko under torch.compile")
+    parser.add_argument("--mixed", action="store_true", help="add steps in bfloat16")
+    parser.add_argument("--rounds", type=int, default=7, help="of turns at a step")
     options = parser.parse_args()
     measure = time_steps if options.job == "step" else time_rows
     for features in options.features:

@@ -8,8 +8,9 @@
 import argparse
 
 import torch
+from our_flows import FAMILIES, smoothflow_flow
 from timing import print_table, time_in_turns
-from torch_flows import FAMILIES, smoothflow_flow, zuko_flow
+from torch_flows import zuko_flow
 
 import smoothflow as sf
 
@@ -50,6 +51,7 @@ def steps(features, batch, device):
         "kernels": step(smoothflow_flow(features, family), kernels=True),
         "eager": step(smoothflow_flow(features, family)),
         "zuko": step(zuko_flow(features)),
+        "zuko, torch.compile": step(zuko_flow(features).compiled()),
     }
     return {name: 1e3 * each for name, each in time_in_turns(calls).items()}
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import optax
 import paramax
 from flax import nnx
-from torch_flows import BINS, LAYERS, WIDTH
+from our_flows import BINS, LAYERS, WIDTH
 
 
 class JaxFlow:

@@ -1,4 +1,4 @@
-"""smoothflow alone: start-up, threads, memory, growth with size, and the machine's own limit.
+"""smoothflow alone: start-up, threads, memory and growth with size.
 
 python benchmarks/speed/machine.py
 """
@@ -12,8 +12,8 @@ import tempfile
 
 import numba
 import torch
+from our_flows import FAMILIES, smoothflow_flow
 from timing import print_table, time_in_turns
-from torch_flows import FAMILIES, smoothflow_flow
 
 import smoothflow as sf
 from smoothflow.kernels.cpu import steps

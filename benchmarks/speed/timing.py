@@ -4,6 +4,10 @@ import statistics
 import time
 
 
+class Seconds(float):
+    """What a contender returns if it times itself."""
+
+
 def time_in_turns(contenders, *, rounds=7, seconds=0.25):
     """Each contender's seconds per call: the median over rounds of its median within a round."""
     for call in contenders.values():
@@ -15,8 +19,8 @@ def time_in_turns(contenders, *, rounds=7, seconds=0.25):
             time.sleep(0.05)
             laps, end = [], time.perf_counter() + seconds
             while (start := time.perf_counter()) < end:
-                call()
-                laps.append(time.perf_counter() - start)
+                own = call()
+                laps.append(own if isinstance(own, Seconds) else time.perf_counter() - start)
             medians[name].append(statistics.median(laps))
     return {name: statistics.median(values) for name, values in medians.items()}
 

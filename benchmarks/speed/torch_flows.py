@@ -1,57 +1,12 @@
-"""The same coupling architecture in each PyTorch library."""
+"""The same coupling architecture in each other PyTorch library."""
 
 import nflows.distributions
 import nflows.flows
 import nflows.transforms
 import torch
 import zuko
+from our_flows import BINS, LAYERS, WIDTH, TorchFlow
 from torch import nn
-
-import smoothflow as sf
-
-LAYERS, WIDTH, BINS = 8, 128, 8
-
-# An 8-bin spline takes 23 parameters an element. So do these, or 26 for the sinh stack.
-FAMILIES = {
-    "cubic conjugation": sf.Chain(sf.Affine(), sf.CubicConjugation(7)),
-    "cubic rational": sf.Chain(sf.Affine(), sf.CubicRational(7)),
-    "sinh conjugation": sf.Chain(sf.Affine(), sf.SinhConjugation(6)),
-    "spline": sf.Spline(BINS),
-}
-
-
-class TorchFlow:
-    """A module with its scoring and sampling functions, under the interface that is timed."""
-
-    def __init__(self, module, log_prob, sample):
-        self.module, self.score, self.draw = module, log_prob, sample
-
-    def compiled(self):
-        return TorchFlow(self.module, torch.compile(self.score), self.draw)
-
-    def training_step(self, batch):
-        x = torch.as_tensor(batch)
-        optimizer = torch.optim.Adam(self.module.parameters(), lr=1e-4, fused=True)
-
-        def step():
-            optimizer.zero_grad()
-            (-self.score(x).mean()).backward()
-            optimizer.step()
-
-        return step
-
-    def log_prob(self, rows):
-        x = torch.from_numpy(rows)
-        return torch.no_grad()(lambda: self.score(x))
-
-    def sample(self, count):
-        return torch.no_grad()(lambda: self.draw(count))
-
-
-def smoothflow_flow(features, family):
-    hidden = (WIDTH, WIDTH)
-    flow = sf.coupling_flow(features, layers=LAYERS, hidden=hidden, family=family, marginals=False)
-    return TorchFlow(flow, flow.log_prob, flow.sample)
 
 
 def zuko_flow(features):
