@@ -32,6 +32,7 @@ ORDER = [
     "devices",
     "randomness",
     "memory",
+    "arrays",
     "validation",
     "messages",
     "extras",

@@ -1,4 +1,4 @@
-"""Five tasks of the sbibm benchmark (Lueckmann et al., 2021), and its classifier two-sample test."""
+"""Five tasks of the sbibm benchmark (Lueckmann et al., 2021), and its two-sample test."""
 
 from collections.abc import Callable
 from typing import NamedTuple

@@ -44,6 +44,8 @@ if TYPE_CHECKING:
     from smoothflow.messages import TableNotice as TableNotice
     from smoothflow.sampling import importance_sample as importance_sample
     from smoothflow.sampling import metropolis as metropolis
+    from smoothflow.sampling.energy import EnergyError as EnergyError
+    from smoothflow.storage import ModelFileError as ModelFileError
     from smoothflow.storage import save as save
     from smoothflow.tables import FlowClassifier as FlowClassifier
     from smoothflow.tables import FlowDensity as FlowDensity
@@ -54,6 +56,7 @@ if TYPE_CHECKING:
     from smoothflow.training import fit as fit
     from smoothflow.training import fit_energy as fit_energy
     from smoothflow.training.blockwise import fit_blockwise as fit_blockwise
+    from smoothflow.training.result import FitResult as FitResult
 
 __version__ = "0.1.0"
 
@@ -93,6 +96,9 @@ _HOMES = {
     "whitening_flow": "flows.whitening",
     "fit_blockwise": "training.blockwise",
     "save": "storage",
+    "ModelFileError": "storage",
+    "EnergyError": "sampling.energy",
+    "FitResult": "training.result",
     "load": "loading",
     "adapters": "adapters",
     "diagnostics": "diagnostics",

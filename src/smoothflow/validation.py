@@ -6,10 +6,12 @@ from numbers import Integral, Real
 from smoothflow.messages import Message, Option
 
 
-def require_count(name: str, value: object, *, least: int = 1) -> int:
-    """Return `value` as an int, or say why it is not a whole number of at least `least`."""
+def require_count(name: str, value: object, *, least: int = 1, most: int | None = None) -> int:
+    """Return `value` as an int, or say why it is not a whole number from `least` to `most`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise _refusal(name, f"a whole number of at least {least}", value)
+    if most is not None and int(value) > most:
+        raise _refusal(name, f"at most {most:,}", value)
     return int(value)
 
 

@@ -192,7 +192,7 @@ def test_progress_goes_to_standard_error(capsys):
         ({"data": torch.zeros(9, 3)}, r"shape \(rows, 2\), not \(9, 3\)"),
         ({"data": torch.zeros(0, 2)}, r"shape \(rows, 2\)"),
         ({"data": torch.zeros(1, 2)}, "too few"),
-        ({"data": [[0, 1], [np.nan, 2], [1, 1]]}, "NaN or infinity in 1 of 3 rows, first in row 1"),
+        ({"data": [[0, 1], [np.nan, 2], [1, 1]]}, "NaN.* in 1 of 3 rows, first in row 1"),
         ({"weights": -torch.ones(9)}, "none negative"),
         ({"weights": torch.ones(8)}, "weights must have 9 rows"),
         ({"context": torch.ones(9, 1)}, "takes no context"),

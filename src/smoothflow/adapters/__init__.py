@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from smoothflow.adapters.onnx_export import export_onnx as export_onnx
     from smoothflow.adapters.pyro_guide import PyroFlow as PyroFlow
     from smoothflow.adapters.sbi_estimator import sbi_builder as sbi_builder
+    from smoothflow.adapters.sbi_estimator import sbi_posterior as sbi_posterior
 
 
 _HOMES = {
@@ -19,6 +20,7 @@ _HOMES = {
     "zuko_options": "distributions",
     "PyroFlow": "pyro_guide",
     "sbi_builder": "sbi_estimator",
+    "sbi_posterior": "sbi_estimator",
     "export_onnx": "onnx_export",
 }
 

@@ -1,5 +1,6 @@
 """Flows and families in the terms of `torch.distributions`, which are zuko's too."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -8,8 +9,9 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, Transform, constraints
 
+from smoothflow.arrays import as_tensor
 from smoothflow.families import Family, resolve_family
-from smoothflow.flows.flow import Flow, as_tensor
+from smoothflow.flows.flow import Flow
 
 
 class FlowDistribution(Distribution):
@@ -20,13 +22,23 @@ class FlowDistribution(Distribution):
 
     def __init__(self, flow: Flow, context: Tensor | None = None) -> None:
         self.flow, self.context = flow, None if context is None else as_tensor(context)
-        shape = torch.Size() if self.context is None else self.context.shape
-        batch = shape[: len(shape) - flow.context_axes]
+        batch = torch.Size() if context is None else flow.context_batch(self.context)
         super().__init__(batch, torch.Size(flow.event_shape), validate_args=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A context that a network made belongs to a graph, which cannot be copied.
+        context = self.context
+        if context is not None and not context.is_leaf:
+            context = context.detach()
+        return vars(self) | {"context": context}
 
     @property
     def support(self) -> constraints.Constraint:
-        return constraints.independent(constraints.real, len(self.event_shape))
+        """The flow's bounds, or else the whole space."""
+        if self.flow.bounds is None:
+            return constraints.independent(constraints.real, len(self.event_shape))
+        sides = [_interval(low, high) for low, high in self.flow.bounds]
+        return constraints.independent(constraints.cat(sides, -1, [1] * len(sides)), 1)
 
     def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> Self:
         expanded = type(self)(self.flow, self.context)
@@ -40,6 +52,12 @@ class FlowDistribution(Distribution):
     def log_prob(self, value: Tensor) -> Tensor:
         scores = self.flow.log_prob(value, self.context)
         return scores.expand(torch.broadcast_shapes(scores.shape, self.batch_shape))
+
+
+def _interval(low: float, high: float) -> constraints.Constraint:
+    if math.isinf(low):
+        return constraints.real if math.isinf(high) else constraints.less_than(high)
+    return constraints.greater_than(low) if math.isinf(high) else constraints.interval(low, high)
 
 
 class FamilyTransform(Transform):

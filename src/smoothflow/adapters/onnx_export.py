@@ -14,7 +14,9 @@ from torch import Tensor, nn
 from smoothflow.adapters.onnx_flows import FlowGraph
 from smoothflow.atomic import PathLike, atomic_file
 from smoothflow.extras import require_extra
-from smoothflow.flows.flow import ContextScaling, Flow
+from smoothflow.flows.context import ContextReader
+from smoothflow.flows.context_form import CLASSES, NUMBERS, Form
+from smoothflow.flows.flow import Flow
 from smoothflow.kernels import use_kernels
 from smoothflow.randomness import make_generator
 
@@ -67,23 +69,29 @@ def _with_tails(rows: Tensor) -> Tensor:
     return rows
 
 
+def _probe_contexts(reader: ContextReader, generator: torch.Generator) -> Tensor:
+    form, device = reader.form or Form(NUMBERS, (reader.size,)), reader.centre.device
+    if form.kind == CLASSES:
+        return torch.arange(_PROBES, device=device) % reader.size
+    standard = torch.randn(_PROBES, reader.size, generator=generator, device=device)
+    if reader.centre.numel():
+        standard = reader.centre.flatten() + reader.spread.flatten() * standard
+    return standard.float().view(_PROBES, *form.shape)
+
+
 def _plan_flow(flow: Flow, sampler: bool) -> _Plan:
     graph, generator = FlowGraph(flow, sampler=sampler), make_generator(0, flow.device)
     context = None
-    if isinstance(flow.embedding, ContextScaling):
-        scaling = flow.embedding.scaling
-        shape = (_PROBES, scaling.features)
-        context = scaling.inverse(torch.randn(shape, generator=generator, device=flow.device))[0]
-    elif flow.embedding is not None:
+    if flow.embedding is not None:
         name = type(flow.embedding).__name__
         raise ValueError(f"the flow cannot be exported: its context goes through your own {name}")
-    elif size := max(getattr(module, "context", 0) for module in flow.modules()):
-        context = torch.randn(_PROBES, size, generator=generator, device=flow.device)
+    if flow.is_conditional:
+        context = _probe_contexts(flow.reader, generator)
     noise = flow.base.sample((_PROBES,), generator)
     value = _with_tails(noise if sampler else flow.to_data(noise, context)[0]).float()
     expected = flow.to_data(value, context)[0] if sampler else flow.log_prob(value, context)
     inputs = {"noise" if sampler else "x": value.cpu()}
-    inputs |= {} if context is None else {"context": context.float().cpu()}
+    inputs |= {} if context is None else {"context": context.cpu()}
     return _Plan(graph, inputs, expected.cpu(), {"noise": type(flow.base).__name__})
 
 

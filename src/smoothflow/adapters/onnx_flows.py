@@ -56,7 +56,7 @@ class FlowGraph(nn.Module):
             self.peak = base.log_prob(torch.zeros(base.shape)).item()
 
     def forward(self, value: Tensor, context: Tensor | None = None) -> Tensor:
-        context = None if context is None else self.flow._embed(context)
+        context = None if context is None else self.flow.embed(context)
         if self.sampler:
             return self.flow._decode(value, context)[0]
         z, log_det = self.flow._encode(value, context)

@@ -14,7 +14,7 @@ from torch import Tensor
 from smoothflow.diagnostics.non_gaussianity import least_non_gaussianity
 from smoothflow.flows import Flow, Normal, StudentT
 from smoothflow.layers import Permutation, Rotation
-from smoothflow.training.likelihood import checked_rows
+from smoothflow.training.rows import checked_rows
 from smoothflow.whitening import Moments
 from smoothflow.whitening.inputs import Array, factor_covariance
 

@@ -8,6 +8,9 @@ from torch import Tensor
 
 from smoothflow.kernels import Member, apply_fused, should_fuse
 
+# Of members in a stack, or bins in a spline.
+MOST_PIECES = 10_000
+
 
 class Family(ABC):
     """An increasing map of the real line, chosen by `n_params` unconstrained numbers.

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from smoothflow.families.base import BuiltInFamily, has_kernels
+from smoothflow.families.base import MOST_PIECES, BuiltInFamily, has_kernels
 from smoothflow.families.constraints import positive
 from smoothflow.kernels import Member
 from smoothflow.kernels.formulas.ranges import LOG_BIN_BOUND, LOG_KNOT_SLOPE_BOUND
@@ -27,7 +27,7 @@ class Spline(BuiltInFamily):
     """
 
     def __init__(self, bins: int = 8, *, bound: float = 5.0) -> None:
-        self.bins = require_count("bins", bins, least=2)
+        self.bins = require_count("bins", bins, least=2, most=MOST_PIECES)
         self.bound = require_positive("bound", bound)
         self.n_params = 3 * self.bins - 1
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from smoothflow.families.base import BuiltInFamily
+from smoothflow.families.base import MOST_PIECES, BuiltInFamily
 from smoothflow.families.constraints import positive, raw_of_positive
 from smoothflow.kernels import Member
 from smoothflow.kernels.formulas.ranges import LOG_WIDTH_BOUND, RAW_LIMIT, cubic_reach
@@ -42,7 +42,7 @@ class Stack(BuiltInFamily):
     def __init__(
         self, depth: int = 8, *, span: tuple[float, float] = (-2.0, 2.0), width: Width = None
     ) -> None:
-        self.depth = require_count("depth", depth)
+        self.depth = require_count("depth", depth, most=MOST_PIECES)
         low, high = self.span = (float(span[0]), float(span[1]))
         if not -math.inf < low <= high < math.inf:
             raise ValueError(f"span must be two finite numbers, the lower first, not {span!r}")

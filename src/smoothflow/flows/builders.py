@@ -6,8 +6,9 @@ import torch
 from torch import nn
 
 from smoothflow.families import Family, resolve_family
-from smoothflow.flows.bases import Base, Normal
-from smoothflow.flows.flow import ContextScaling, Flow
+from smoothflow.flows.assembly import MOST_LAYERS, ContextSize, assemble, building, context_size
+from smoothflow.flows.bases import Base
+from smoothflow.flows.flow import Flow
 from smoothflow.layers import (
     LU,
     Autoregressive,
@@ -19,8 +20,8 @@ from smoothflow.layers import (
     Standardize,
     Whiten,
 )
+from smoothflow.layers.bounded import Bounds
 from smoothflow.layers.networks import HIDDEN, NetworkFactory
-from smoothflow.randomness import seeded
 from smoothflow.validation import require_count
 
 MIXINGS = ("permutation", "rotation", "lu")
@@ -29,7 +30,8 @@ MIXINGS = ("permutation", "rotation", "lu")
 def coupling_flow(
     features: int,
     *,
-    context: int = 0,
+    context: ContextSize = 0,
+    bounds: Bounds | None = None,
     layers: int = 8,
     hidden: Sequence[int] = HIDDEN,
     dropout: float = 0.0,
@@ -40,38 +42,57 @@ def coupling_flow(
     base: Base | None = None,
     network: NetworkFactory | None = None,
     embedding: nn.Module | None = None,
+    scale_context: bool | None = None,
     seed: int | None = None,
 ) -> Flow:
     """A flow of `layers` couplings, which scores and samples in one pass each.
 
-    The data are standardised, mapped feature by feature (`marginals`) and decorrelated (`whiten`)
-    before the couplings. `mixing` is "permutation", "rotation" or "lu". `context` is the size of
-    a context vector or, with an `embedding` module, of that module's output. `network` is a
-    factory `(inputs, outputs) -> Module` to use in place of a perceptron of widths `hidden`.
-    In training mode, each row loses a share `dropout` of that perceptron's hidden units.
+    Args:
+        features: the length of a data point.
+        context: for a conditional flow, the count of numbers in one context, or its shape; the
+            number of classes, for labels; or the size of the `embedding`'s output.
+        bounds: `(low, high)` for each feature, or `{index: (low, high)}`; None leaves a side open.
+            Every draw lies inside, and the density outside is zero.
+        layers: the number of couplings.
+        hidden: the widths of each coupling's perceptron.
+        dropout: the share of that perceptron's hidden units that a row loses in training mode.
+        mixing: what stands between couplings: "permutation", "rotation" or "lu".
+        family: the scalar map, or its name.
+        marginals: map each standardised feature on its own, before the couplings.
+        whiten: remove correlations before the couplings.
+        base: the latent distribution; by default a standard normal.
+        network: a factory `(inputs, outputs) -> Module`, to use in place of the perceptron.
+        embedding: a module that turns a batch of contexts into vectors, and trains with the flow.
+        scale_context: False gives the embedding its input unscaled; see `Flow`.
+        seed: fixes the starting weights and the mixing.
+
+    >>> flow = coupling_flow(2, context=3, bounds=[(0, 1), (0, None)], seed=0)
+    >>> flow.sample(5, torch.zeros(7, 3)).shape
+    torch.Size([5, 7, 2])
     """
-    chosen = resolve_family(family)
+    chosen, size = resolve_family(family), context_size(context)
 
     def coupling() -> Layer:
         return Coupling(
             features,
             family=chosen,
-            context=context,
+            context=size,
             hidden=hidden,
             dropout=dropout,
             network=network,
         )
 
-    with seeded(seed):
+    with building(features, seed):
         body = _entry(features, chosen, marginals, whiten)
         body += _mixed(coupling, features, layers, mixing)
-    return assemble(features, body, context=context, base=base, embedding=embedding)
+    return assemble(features, body, context, bounds, base, embedding, scale_context)
 
 
 def autoregressive_flow(
     features: int,
     *,
-    context: int = 0,
+    context: ContextSize = 0,
+    bounds: Bounds | None = None,
     layers: int = 3,
     hidden: Sequence[int] = HIDDEN,
     dropout: float = 0.0,
@@ -82,46 +103,29 @@ def autoregressive_flow(
     base: Base | None = None,
     network: NetworkFactory | None = None,
     embedding: nn.Module | None = None,
+    scale_context: bool | None = None,
     seed: int | None = None,
 ) -> Flow:
     """A flow of masked autoregressive layers: one pass to score, one per feature to sample.
 
     The options are those of `coupling_flow`.
     """
-    chosen = resolve_family(family)
+    chosen, size = resolve_family(family), context_size(context)
 
     def autoregressive() -> Layer:
         return Autoregressive(
             features,
             family=chosen,
-            context=context,
+            context=size,
             hidden=hidden,
             dropout=dropout,
             network=network,
         )
 
-    with seeded(seed):
+    with building(features, seed):
         body = _entry(features, chosen, marginals, whiten)
         body += _mixed(autoregressive, features, layers, mixing)
-    return assemble(features, body, context=context, base=base, embedding=embedding)
-
-
-def assemble(
-    features: int,
-    layers: list[Layer],
-    *,
-    context: int,
-    base: Base | None,
-    embedding: nn.Module | None,
-) -> Flow:
-    """A flow of `layers` with the builders' defaults: a normal base and a standardised context."""
-    if base is not None and base.shape != (features,):
-        raise ValueError(f"the base has shape {base.shape}, but the flow has {features} features")
-    if embedding is not None and context == 0:
-        raise ValueError("with an embedding, set context= to the size of its output")
-    if embedding is None and context > 0:
-        embedding = ContextScaling(context)
-    return Flow(Normal(features) if base is None else base, layers, embedding=embedding)
+    return assemble(features, body, context, bounds, base, embedding, scale_context)
 
 
 def _entry(features: int, family: Family, marginals: bool, whiten: bool) -> list[Layer]:
@@ -137,7 +141,7 @@ def _mixed(make: Callable[[], Layer], features: int, count: int, mixing: str) ->
     if mixing not in MIXINGS:
         raise ValueError(f"mixing must be one of {', '.join(MIXINGS)}, not {mixing!r}")
     layers: list[Layer] = []
-    for index in range(require_count("layers", count)):
+    for index in range(require_count("layers", count, most=MOST_LAYERS)):
         if mixing == "rotation":
             layers.append(Rotation(features))
         elif index > 0 and features > 1:

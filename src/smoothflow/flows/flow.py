@@ -2,45 +2,25 @@
 
 import math
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, Self
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
+from smoothflow.arrays import as_tensor
 from smoothflow.flows.bases import Base
 from smoothflow.flows.chunks import in_chunks
-from smoothflow.layers import Layer, Standardize
+from smoothflow.flows.context import ContextReader, Contexts
+from smoothflow.flows.modes import evaluating, frozen_modules, held_statistics
+from smoothflow.flows.screening import Screen, loses_precision
+from smoothflow.layers import Bounded, Layer
 from smoothflow.layers.sequence import LayerRunner
-from smoothflow.storage import stored
+from smoothflow.memory import require_memory
+from smoothflow.randomness import make_generator
+from smoothflow.storage import is_stored, stored
 from smoothflow.validation import require_count
 
 RowFunction = Callable[[Tensor, Tensor | None], tuple[Tensor, ...]]
-
-
-def as_tensor(values: Any) -> Tensor:
-    """A tensor as it is; a copy of an array, a data frame or nested lists."""
-    return values if isinstance(values, Tensor) else torch.from_numpy(np.array(values, order="C"))
-
-
-@stored("context_scaling")
-class ContextScaling(nn.Module):
-    """The builders' default embedding: standardises a context by the training rows."""
-
-    def __init__(self, features: int) -> None:
-        super().__init__()
-        self.scaling = Standardize(features)
-
-    def arguments(self) -> dict[str, Any]:
-        return self.scaling.arguments()
-
-    def forward(self, context: Tensor) -> Tensor:
-        if context.shape[-1] != self.scaling.features:
-            raise ValueError(
-                f"this flow needs a context of shape (..., {self.scaling.features}), "
-                f"not (..., {context.shape[-1]})"
-            )
-        return (context - self.scaling.mean) / self.scaling.scale
 
 
 @stored("flow")
@@ -48,8 +28,17 @@ class Flow(nn.Module):
     """The distribution of data that `layers`, applied in order, turn into draws of `base`.
 
     Leading axes are batch axes, and a context's batch axes broadcast against the data's. Arrays
-    are converted to the flow's dtype and device. `embedding` is a module that turns a batch of
-    contexts, each with `context_axes` axes of its own, into the vectors that the layers see.
+    are converted to the flow's dtype and device.
+
+    Args:
+        base: the distribution of the latent codes, whose shape is that of one data point.
+        layers: the maps from data to latent codes.
+        embedding: a module that turns a batch of contexts into the vectors that the layers see.
+        context_axes: the number of a context's own axes: 0 for a label, 1 for a vector, 3 for a
+            picture. By default the training rows show it.
+        scale_context: whether `initialize` learns a scaling of real-valued contexts. By default it
+            does, unless the embedding is pretrained (its first weights are frozen), gives NaN for
+            scaled input, or a layer of your own reads the context.
     """
 
     def __init__(
@@ -58,22 +47,49 @@ class Flow(nn.Module):
         layers: Iterable[Layer],
         *,
         embedding: nn.Module | None = None,
-        context_axes: int = 1,
+        context_axes: int | None = None,
+        scale_context: bool | None = None,
     ) -> None:
         super().__init__()
         self.base = base
         self.layers = nn.ModuleList(layers)
-        self._runner = LayerRunner()
         self.embedding = embedding
-        self.context_axes = require_count("context_axes", context_axes, least=0)
+        if context_axes is not None:
+            require_count("context_axes", context_axes, least=0)
+        if scale_context is None and embedding is None and not all(map(is_stored, self.layers)):
+            scale_context = False
+        self.reader = ContextReader(_context_size(self.layers), context_axes, scale_context)
+        self._runner = LayerRunner()
+        self._held_statistics: list[nn.Module] = []
 
     def arguments(self) -> dict[str, Any]:
         return {
             "base": self.base,
             "layers": list(self.layers),
             "embedding": self.embedding,
-            "context_axes": self.context_axes,
+            "context_axes": self.reader.stated_axes,
+            "scale_context": self.reader.scale,
         }
+
+    def train(self, mode: bool = True) -> Self:
+        """Set the mode as PyTorch does, but leave what the user froze in evaluation mode."""
+        if self.training:
+            self._held_statistics = held_statistics(self)
+        super().train(mode)
+        for module in (*frozen_modules(self), *self._held_statistics) if mode else ():
+            module.eval()
+        return self
+
+    @property
+    def is_conditional(self) -> bool:
+        """Whether the flow needs a context."""
+        return self.embedding is not None or self.reader.size > 0
+
+    @property
+    def bounds(self) -> list[tuple[float, float]] | None:
+        """Each feature's `(low, high)` if the flow has bounds; an open side is infinite."""
+        first = self.layers[0] if len(self.layers) else None
+        return first.bounds if isinstance(first, Bounded) else None
 
     @property
     def event_shape(self) -> tuple[int, ...]:
@@ -112,14 +128,27 @@ class Flow(nn.Module):
         return x, log_det
 
     def sample(
-        self, n: int, context: Tensor | None = None, generator: torch.Generator | None = None
+        self,
+        n: int,
+        context: Tensor | None = None,
+        generator: torch.Generator | None = None,
+        *,
+        seed: int | None = None,
     ) -> Tensor:
-        """`n` draws per context, of shape `(n, *context batch, *event)`, without gradients."""
+        """`n` draws per context, of shape `(n, *context batch, *event)`, without gradients.
+
+        A `seed` or a `generator` makes them repeatable. Otherwise they follow `torch.manual_seed`.
+        """
         with torch.no_grad():
-            return self.to_data(self._noise(n, context, generator), context)[0]
+            return self.to_data(self._noise(n, context, generator, seed), context)[0]
 
     def sample_and_log_prob(
-        self, n: int, context: Tensor | None = None, generator: torch.Generator | None = None
+        self,
+        n: int,
+        context: Tensor | None = None,
+        generator: torch.Generator | None = None,
+        *,
+        seed: int | None = None,
     ) -> tuple[Tensor, Tensor]:
         """Draws like `sample`'s and their log densities, from one pass and with gradients."""
 
@@ -127,8 +156,21 @@ class Flow(nn.Module):
             x, log_det = self._decode(rows, embedded)
             return x, self.base.log_prob(rows) - log_det
 
-        x, log_prob = self._map_rows(draw, self._noise(n, context, generator), context)
+        x, log_prob = self._map_rows(draw, self._noise(n, context, generator, seed), context)
         return x, log_prob
+
+    def context_batch(self, context: Any) -> torch.Size:
+        """The batch shape of `context`: its shape without one context's own axes."""
+        checked = self._checked_context(context)
+        return torch.Size() if checked is None else checked.batch
+
+    def embed(self, context: Any) -> Tensor:
+        """The vectors that the layers see for `context`, of shape `(*context batch, size)`."""
+        checked = self._checked_context(context)
+        if checked is None:
+            raise ValueError("there is no context to embed")
+        embedded = self.reader(checked.rows, checked.form, self.embedding)
+        return embedded.reshape(*checked.batch, *embedded.shape[1:])
 
     def dequantize(self, x: Tensor, generator: torch.Generator | None = None) -> Tensor:
         """The points that `fit` trains on for these rows. Only an image flow changes them."""
@@ -138,19 +180,47 @@ class Flow(nn.Module):
     def initialize(
         self, x: Tensor, context: Tensor | None = None, weights: Tensor | None = None
     ) -> None:
-        """Show rows of data to each layer that still waits for them. `fit` calls this."""
-        x, context = self._checked(x), self._checked_context(context)
-        if context is not None and isinstance(self.embedding, ContextScaling):
-            self.embedding(context[:1])
-            if self.embedding.scaling.needs_data():
-                self.embedding.scaling.initialize(context, weights)
+        """Learn the scaling from rows of data, where it is not yet known. `fit` calls this.
+
+        Rows with a wild cell are passed over. If float32 would blur a feature, as it does
+        10⁹ + noise, the flow changes to float64.
+        """
+        x = as_tensor(x).detach()
+        batch = self._checked(x).shape[: x.ndim - len(self.event_shape)]
+        x, precise = x.reshape(-1, *self.event_shape), []
+        if context is not None:
+            context = self._context_rows(as_tensor(context), batch)
+            precise.append(context)
+        weights = None if weights is None else as_tensor(weights).reshape(-1)
+        if len(self.event_shape) == 1:
+            screen = Screen(list(self.layers), x)
+            x = screen.moved_inside(x, self.dtype)
+            kept = x.isfinite().all(1).cpu() & ~screen.is_wild(x) & ~screen.is_beyond_bounds(x)
+            if not kept.any():
+                raise ValueError("no row of the data is finite and inside the flow's bounds")
+            x, context, weights = (_rows_of(each, kept) for each in (x, context, weights))
+            precise.append(x)
+        if any(loses_precision(each, self.dtype) for each in precise):
+            self.double()
+        if context is not None:
+            self.reader.initialize(context, self.embedding)
+        self._checked_context(context)
+        x = self._checked(x)
         layers: Any = self.layers
         waiting = [index for index, layer in enumerate(layers) if _needs_data(layer)]
-        for index, layer in enumerate(layers[: max(waiting, default=-1) + 1]):
-            if index in waiting:
-                layer.initialize(x, weights)
-            if index < waiting[-1]:
-                x = self._map_rows(layer, x, context)[0]
+        with evaluating(self):
+            for index, layer in enumerate(layers[: max(waiting, default=-1) + 1]):
+                if index in waiting:
+                    layer.initialize(x, weights)
+                if index < waiting[-1]:
+                    x = self._map_rows(layer, x, context)[0]
+
+    def _context_rows(self, context: Tensor, batch: torch.Size) -> Tensor:
+        """One context for each row of data in `batch`, along a single axis."""
+        self._require_conditional()
+        shared = context.shape[: len(batch)] != batch
+        own = context.shape[len(self.context_batch(context) if shared else batch) :]
+        return context.expand(*batch, *own).reshape(-1, *own)
 
     def _encode(self, value: Tensor, context: Tensor | None) -> tuple[Tensor, Tensor]:
         return self._runner.apply(self.layers, value, context, inverse=False)
@@ -158,10 +228,19 @@ class Flow(nn.Module):
     def _decode(self, value: Tensor, context: Tensor | None) -> tuple[Tensor, Tensor]:
         return self._runner.apply(self.layers, value, context, inverse=True)
 
-    def _noise(self, n: int, context: Tensor | None, generator: torch.Generator | None) -> Tensor:
-        context = self._checked_context(context)
-        batch = () if context is None else context.shape[: context.ndim - self.context_axes]
-        return self.base.sample((require_count("n", n, least=0), *batch), generator)
+    def _noise(
+        self, n: int, context: Tensor | None, generator: torch.Generator | None, seed: int | None
+    ) -> Tensor:
+        if seed is not None:
+            if generator is not None:
+                raise ValueError("pass a seed or a generator, not both")
+            generator = make_generator(require_count("seed", seed, least=0), self.device)
+        batch = (require_count("n", n, least=0), *self.context_batch(context))
+        if self.device.type == "cpu":
+            # The noise and the draws.
+            size = 2 * math.prod((*batch, *self.event_shape)) * self.dtype.itemsize
+            require_memory(size, f"{math.prod(batch):,} draws")
+        return self.base.sample(batch, generator)
 
     def _checked(self, x: Tensor) -> Tensor:
         x = as_tensor(x).to(self.device, self.dtype)
@@ -170,33 +249,31 @@ class Flow(nn.Module):
             raise ValueError(f"this flow needs data of shape (..., {sides}), not {tuple(x.shape)}")
         return x
 
-    def _checked_context(self, context: Tensor | None) -> Tensor | None:
+    def _require_conditional(self) -> None:
+        if not self.is_conditional:
+            self.reader.size = _context_size(self.layers)
+        # Our layers declare their context's size. A user's own might use one unannounced.
+        if not self.is_conditional and all(map(is_stored, self.layers)):
+            raise ValueError("this flow takes no context: build it with context=<its size>")
+
+    def _checked_context(self, context: Any) -> Contexts | None:
         if context is None:
-            if self.embedding is not None:
+            if self.is_conditional:
                 raise ValueError("this flow is conditional: pass a context")
             return None
-        if self.embedding is None and not any(_may_use_context(each) for each in self.layers):
-            raise ValueError("this flow takes no context: build it with context=<its size>")
-        context = as_tensor(context).to(self.device)
-        if context.ndim < self.context_axes:
-            raise ValueError(f"a context needs at least {self.context_axes} axis of its own")
-        # Whole numbers may be labels, which an embedding wants as they are.
-        is_label = self.embedding is not None and not context.is_floating_point()
-        return context if is_label else context.to(self.dtype)
-
-    def _embed(self, context: Tensor) -> Tensor:
-        return context if self.embedding is None else self.embedding(context)
+        self._require_conditional()
+        return self.reader.checked(as_tensor(context), self.embedding)
 
     def _map_rows(
         self, function: RowFunction, x: Tensor, context: Tensor | None
     ) -> tuple[Tensor, ...]:
         """Apply a function of flat rows and embedded contexts to any broadcast batch."""
-        x, context = self._checked(x), self._checked_context(context)
+        x, contexts = self._checked(x), self._checked_context(context)
         event = self.event_shape
         batch = x.shape[: -len(event)]
         select: Callable[[slice], Tensor | None] = lambda part: None  # noqa: E731
-        if context is not None:
-            batch, select = self._align(batch, context)
+        if contexts is not None:
+            batch, select = self._align(batch, contexts)
         rows = x.expand(*batch, *event).reshape(-1, *event)
         results = in_chunks(
             lambda part: function(rows[part], select(part)),
@@ -207,11 +284,10 @@ class Flow(nn.Module):
         return tuple(each.reshape((*batch, *each.shape[1:])).contiguous() for each in results)
 
     def _align(
-        self, data_batch: torch.Size, context: Tensor
+        self, data_batch: torch.Size, contexts: Contexts
     ) -> tuple[torch.Size, Callable[[slice], Tensor]]:
         """The joint batch shape, and a function from a slice of its rows to their contexts."""
-        split = context.ndim - self.context_axes
-        own_batch = context.shape[:split]
+        flat, own_batch, form = contexts
         pairs = zip(reversed(data_batch), reversed(own_batch), strict=False)
         if any(left != right and left != 1 and right != 1 for left, right in pairs):
             raise ValueError(
@@ -219,11 +295,10 @@ class Flow(nn.Module):
                 f"{tuple(own_batch)}, do not broadcast"
             )
         batch = torch.broadcast_shapes(data_batch, own_batch)
-        flat = context.reshape(-1, *context.shape[split:])
         if math.prod(batch) == flat.shape[0]:
-            return batch, lambda part: self._embed(flat[part])
+            return batch, lambda part: self.reader(flat[part], form, self.embedding)
         # A context that many rows share is embedded once.
-        embedded = self._embed(flat)
+        embedded = self.reader(flat, form, self.embedding)
         owner = torch.arange(flat.shape[0], device=flat.device).reshape(own_batch)
         owner = owner.expand(batch).reshape(-1)
         return batch, lambda part: embedded[owner[part]]
@@ -233,10 +308,10 @@ def _needs_data(layer: nn.Module) -> bool:
     return isinstance(layer, Layer) and layer.needs_data()
 
 
-def _may_use_context(layer: nn.Module) -> bool:
-    """Our layers declare their context's size. A user's own module might use one unannounced."""
-    return any(
-        getattr(module, "context", 0)
-        or not type(module).__module__.startswith(("smoothflow.", "torch."))
-        for module in layer.modules()
-    )
+def _rows_of(values: Any, kept: Tensor) -> Any:
+    return values if values is None or kept.all() else values[kept.to(values.device)]
+
+
+def _context_size(layers: nn.Module) -> int:
+    sizes = [getattr(module, "context", 0) for module in layers.modules()]
+    return max([size for size in sizes if isinstance(size, int)], default=0)

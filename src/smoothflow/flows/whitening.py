@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
 from smoothflow.families import Family, resolve_family
-from smoothflow.flows.bases import Normal
+from smoothflow.flows.assembly import MOST_LAYERS, ContextSize, assemble, building, context_size
 from smoothflow.flows.flow import Flow
 from smoothflow.layers import Coupling, Layer, Rotation, Standardize
+from smoothflow.layers.bounded import Bounds
 from smoothflow.layers.linear_coupling import LinearCoupling
 from smoothflow.layers.networks import HIDDEN
-from smoothflow.randomness import seeded
 from smoothflow.validation import require_count
 from smoothflow.whitening.inputs import as_mean, factor_covariance
 
@@ -20,6 +21,8 @@ from smoothflow.whitening.inputs import as_mean, factor_covariance
 def whitening_flow(
     features: int,
     *,
+    context: ContextSize = 0,
+    bounds: Bounds | None = None,
     blocks: int = 8,
     family: Family | str = "affine",
     hidden: Sequence[int] | None = HIDDEN,
@@ -27,6 +30,8 @@ def whitening_flow(
     mean: Any = None,
     closed_form: bool = True,
     standardize: bool = True,
+    embedding: nn.Module | None = None,
+    scale_context: bool | None = None,
     seed: int | None = None,
 ) -> Flow:
     """A flow of blocks: a fixed random rotation, then a coupling with a passive scale and shift.
@@ -42,6 +47,7 @@ def whitening_flow(
         closed_form: without `covariance`, whether a fit first solves the blocks from its data.
             Otherwise they start as plain rotations.
         standardize: standardise the features first, as `whitening.plan_depth` assumes.
+        context, bounds, embedding, scale_context: as in `coupling_flow`.
 
     >>> flow = whitening_flow(2, blocks=1, covariance=[[4.0, 1.0], [1.0, 1.0]], seed=0)
     >>> round(flow.log_prob([0.0, 0.0]).item(), 4)  # −log(2π √3)
@@ -49,16 +55,20 @@ def whitening_flow(
     """
     if covariance is None and mean is not None:
         raise ValueError("mean= needs covariance= as well")
-    chosen = resolve_family(family)
-    layers: list[Layer] = [Standardize(features)] if standardize else []
-    with seeded(seed):
-        for _ in range(require_count("blocks", blocks)):
+    if covariance is not None and bounds is not None:
+        raise ValueError("covariance= describes a normal distribution, which takes no bounds=")
+    chosen, size = resolve_family(family), context_size(context)
+    if size and hidden is None:
+        raise ValueError("a context needs networks to read it: give hidden= some widths")
+    with building(features, seed):
+        layers: list[Layer] = [Standardize(features)] if standardize else []
+        for _ in range(require_count("blocks", blocks, most=MOST_LAYERS)):
             layers += [Rotation(features), LinearCoupling(features, closed_form=closed_form)]
             if hidden is not None:
-                layers.append(Coupling(features, family=chosen, hidden=hidden))
+                layers.append(Coupling(features, family=chosen, context=size, hidden=hidden))
     if covariance is not None:
         _solve(layers, features, covariance, mean)
-    return Flow(Normal(features), layers)
+    return assemble(features, layers, context, bounds, None, embedding, scale_context)
 
 
 def _solve(layers: list[Layer], features: int, covariance: Any, mean: Any) -> None:

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from smoothflow.flows.flow import Flow, as_tensor
+from smoothflow.arrays import as_tensor
+from smoothflow.flows.flow import Flow
 from smoothflow.images.logit import LEVELS
 from smoothflow.randomness import make_generator
 from smoothflow.storage import stored
@@ -66,12 +67,13 @@ class ImageFlow(Flow):
         context: Tensor | None = None,
         generator: torch.Generator | None = None,
         *,
+        seed: int | None = None,
         temperature: float = 1.0,
     ) -> Tensor:
         """`n` images per label, for `to_pixels`. A `temperature` below 1 gives tamer ones."""
         scale = require_positive("temperature", temperature)
         with torch.no_grad():
-            return self.to_data(scale * self._noise(n, context, generator), context)[0]
+            return self.to_data(scale * self._noise(n, context, generator, seed), context)[0]
 
     def _checked(self, x: Tensor) -> Tensor:
         x = as_tensor(x)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from smoothflow.flows.flow import as_tensor
+from smoothflow.arrays import as_tensor
 from smoothflow.lattice.free_field import free_spectrum
 from smoothflow.lattice.geometry import checked_shape
 

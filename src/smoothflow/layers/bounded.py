@@ -1,7 +1,7 @@
 """From a box of allowed values to the whole space."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -12,6 +12,10 @@ from smoothflow.layers.base import Layer
 from smoothflow.storage import stored
 
 Interval = Sequence[float | None]
+Bounds = Sequence[Interval | None] | Mapping[int, Interval]
+
+# The squared slope of the logit against a normal's quantile function, in the middle.
+_MIDDLE = 8 / math.pi
 
 
 @stored("bounded")
@@ -21,15 +25,23 @@ class Bounded(Layer):
     A feature with one bound becomes the logarithm of its distance from it, and one with two
     becomes log(x − low) − log(high − x). Put the layer first. Points on or beyond a bound have a
     log determinant, and so a log density, of −inf.
+
+    That logit y turns a uniform distribution into a logistic one. With `tails="normal"` it goes on
+    to the z of y = z √(8/π + z²/4), which is close to normal. A normal base then gives a density
+    that stays positive up to both bounds, as a posterior under a uniform prior often does.
     """
 
-    def __init__(self, bounds: Sequence[Interval | None]) -> None:
+    def __init__(self, bounds: Sequence[Interval | None], *, tails: str = "logistic") -> None:
         super().__init__()
+        if tails not in ("logistic", "normal"):
+            raise ValueError(f"tails must be logistic or normal, not {tails!r}")
+        self.tails = tails
         self.bounds = [_interval(index, pair) for index, pair in enumerate(bounds)]
         self.features = len(self.bounds)
 
     def arguments(self) -> dict[str, Any]:
-        return {"bounds": [[e if math.isfinite(e) else None for e in pair] for pair in self.bounds]}
+        bounds = [[edge if math.isfinite(edge) else None for edge in pair] for pair in self.bounds]
+        return {"bounds": bounds, "tails": self.tails}
 
     def extra_repr(self) -> str:
         return str(self.bounds)
@@ -41,12 +53,22 @@ class Bounded(Layer):
         below = torch.where(has_high & ~outside, high - x, 1.0).log()
         log_width = torch.where(has_low & has_high, high - low, 1.0).log()
         log_slope = (log_width - above - below).masked_fill(outside, -math.inf)
-        return torch.where(has_low | has_high, above - below, x), log_slope.sum(-1)
+        z = torch.where(has_low | has_high, above - below, x)
+        if self.tails == "normal":
+            both = has_low & has_high
+            logit = torch.where(both, z, 0.0)
+            normal = logit * (2 / (_MIDDLE + (_MIDDLE**2 + logit.square()).sqrt())).sqrt()
+            z = torch.where(both, normal, z)
+            log_slope = log_slope - torch.where(both, _logit_of(normal)[1], 0.0)
+        return z, log_slope.sum(-1)
 
     def inverse(self, z: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
         low, high, has_low, has_high = self._edges(z)
         both, one = has_low & has_high, has_low ^ has_high
-        width = torch.where(both, high - low, 1.0)
+        width, log_stretch = torch.where(both, high - low, 1.0), z.new_zeros(())
+        if self.tails == "normal":
+            logit, log_stretch = _logit_of(torch.where(both, z, 0.0))
+            z = torch.where(both, logit, z)
         # Measured from the nearer bound, so that both ends keep their precision.
         between = torch.where(z < 0, low + width * z.sigmoid(), high - width * (-z).sigmoid())
         log_gap = torch.where(one, torch.where(has_low, z, -z), 0.0)
@@ -58,8 +80,8 @@ class Bounded(Layer):
             torch.where(has_low, low.nextafter(infinity), -infinity),
             torch.where(has_high, high.nextafter(-infinity), infinity),
         )
-        log_slope = torch.where(both, width.log() + logsigmoid(z) + logsigmoid(-z), log_gap)
-        return x, log_slope.sum(-1)
+        log_slope = width.log() + logsigmoid(z) + logsigmoid(-z) + log_stretch
+        return x, torch.where(both, log_slope, log_gap).sum(-1)
 
     def _edges(self, like: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The bounds in the input's own precision, zero where open, and which of them exist."""
@@ -67,6 +89,24 @@ class Bounded(Layer):
         closed = edges.isfinite()
         low, high = edges.masked_fill(~closed, 0.0)
         return low, high, closed[0], closed[1]
+
+
+def _logit_of(z: Tensor) -> tuple[Tensor, Tensor]:
+    """The logit y that a nearly normal z stands for, and log dy/dz."""
+    root = (_MIDDLE + z.square() / 4).sqrt()
+    return z * root, (root + z.square() / (4 * root)).log()
+
+
+def bounded_layer(bounds: Bounds, features: int, *, tails: str = "logistic") -> Bounded:
+    """The layer for a pair for each of `features`, or for a mapping from some features to pairs."""
+    if isinstance(bounds, Mapping):
+        if stray := [key for key in bounds if key not in range(features)]:
+            raise ValueError(f"bounds names feature {stray[0]!r}: count from 0 to {features - 1}")
+        bounds = [bounds.get(index) for index in range(features)]
+    layer = Bounded(bounds, tails=tails)
+    if layer.features != features:
+        raise ValueError(f"bounds needs {features} pairs, one per feature, not {layer.features}")
+    return layer
 
 
 def _interval(index: int, pair: Interval | None) -> tuple[float, float]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from smoothflow.flows.context import ContextReader
 from smoothflow.loading.own_parts import OwnParts
 from smoothflow.migrations.parts import OwnPart, SavedPart
 from smoothflow.storage import STORED_CLASSES, ModelFileError
@@ -74,11 +75,13 @@ class WeightsDiffer(ModelFileError):
 
 def require_same_shapes(module: nn.Module, state: dict[str, Tensor]) -> None:
     wanted = module.state_dict()
+    # These take their shapes from the file, as a lazy module does.
+    readers = {name for name, each in module.named_modules() if isinstance(each, ContextReader)}
     for name in sorted(wanted.keys() | state.keys()):
         if name not in wanted or name not in state:
             raise WeightsDiffer(f"only one has the weights {name!r}")
-        # A lazy module takes its shapes from the file.
-        if not nn.parameter.is_lazy(wanted[name]) and wanted[name].shape != state[name].shape:
+        is_open = nn.parameter.is_lazy(wanted[name]) or name.rpartition(".")[0] in readers
+        if not is_open and wanted[name].shape != state[name].shape:
             raise WeightsDiffer(f"they differ in the shape of {name!r}")
 
 

@@ -31,6 +31,8 @@ class OwnPart:
 
 
 Migration = Callable[[SavedPart], None]
+StateMigration = Callable[[dict[str, Tensor]], None]
+_STATE_MIGRATIONS: dict[int, list[StateMigration]] = defaultdict(list)
 _MIGRATIONS: dict[tuple[int, str], list[Migration]] = defaultdict(list)
 
 
@@ -47,8 +49,24 @@ def migrates(name: str, *, from_format: int) -> Callable[[Migration], Migration]
     return register
 
 
+def migrates_state(*, from_format: int) -> Callable[[StateMigration], StateMigration]:
+    """Register a function that changes every `state` in place, before the parts are migrated.
+
+    It reaches built-in modules that lie within a user's own, which an old file does not list.
+    """
+
+    def register(migration: StateMigration) -> StateMigration:
+        _STATE_MIGRATIONS[from_format].append(migration)
+        return migration
+
+    return register
+
+
 def migrate(tree: Any, from_format: int) -> None:
     """Bring every part of `tree` from one format to the next, the innermost first."""
+    if isinstance(tree, SavedPart | OwnPart) and tree.state is not None:
+        for step in _STATE_MIGRATIONS[from_format]:
+            step(tree.state)
     match tree:
         case SavedPart(name=name, arguments=inner):
             migrate(inner, from_format)

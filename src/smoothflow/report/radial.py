@@ -17,8 +17,8 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import CenteredNorm
 from torch import Tensor
 
+from smoothflow.arrays import as_tensor
 from smoothflow.flows import Flow
-from smoothflow.flows.flow import as_tensor
 from smoothflow.layers import Radial
 from smoothflow.report.style import DATA, GUIDE, INK, MODEL, label
 
@@ -81,8 +81,7 @@ def radial_places(flow: Flow) -> list[int]:
 def make_scene(flow: Flow, data: Any, context: Any) -> Scene:
     if context is not None:
         context = as_tensor(context).to(flow.device)
-        context = context.reshape(1) if context.ndim == 0 < flow.context_axes else context
-        if context.ndim != flow.context_axes:
+        if flow.context_batch(context):
             raise ValueError(
                 f"pictures need one context, not an array of shape {(*context.shape,)}"
             )
@@ -97,9 +96,7 @@ def make_scene(flow: Flow, data: Any, context: Any) -> Scene:
     rows = rows[rows.isfinite().all(1)]
     if len(rows) < 2:
         raise ValueError("pictures need at least two finite rows of data")
-    embedded = flow._checked_context(context)
-    if embedded is not None:
-        embedded = flow._embed(embedded[None])[0]
+    embedded = flow.embed(context) if context is not None or flow.is_conditional else None
     return Scene(flow, rows[:: -(-len(rows) // _MOST_ROWS)], embedded)
 
 

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from matplotlib.axes import Axes
 
+from smoothflow.arrays import as_tensor
 from smoothflow.families import Chain, Family
 from smoothflow.families.stack import Stack
-from smoothflow.flows.flow import as_tensor
 from smoothflow.report.style import DATA, GUIDE, MODEL
 
 

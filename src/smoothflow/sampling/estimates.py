@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from smoothflow.flows.flow import as_tensor
+from smoothflow.arrays import as_tensor
 
 Observable = Callable[[Tensor], Tensor] | Tensor | None
 

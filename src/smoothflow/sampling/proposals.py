@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from smoothflow.memory import require_memory
 from smoothflow.sampling.energy import EnergyError
 from smoothflow.sampling.target import Target
 
@@ -25,6 +26,8 @@ class Proposals(NamedTuple):
 
 def propose(target: Target, n: int, generator: torch.Generator) -> Proposals:
     """`n` draws, in the flow's dtype unless that would blur them, and their log weights."""
+    # The pieces and the whole, each with its weights.
+    require_memory(2 * n * (target.size * target.inner.dtype.itemsize + 8), f"{n:,} draws")
     samples, log_weights = [], []
     rows = max(16, _CHUNK_ELEMENTS // target.size)
     for start in range(0, n, rows):

@@ -44,8 +44,10 @@ class Survey:
         return bool(_has_run_away(self.walkers)[self.weighty()].any())
 
     def joined(self, other: "Survey") -> "Survey":
+        # A deadline may have cut either record short.
+        draws = min(len(self.states), len(other.states))
         records = (
-            torch.cat([getattr(self, name), getattr(other, name)], 1)
+            torch.cat([getattr(self, name)[-draws:], getattr(other, name)[-draws:]], 1)
             for name in ("states", "values", "gradients")
         )
         return Survey(self.walkers.joined(other.walkers), *records)

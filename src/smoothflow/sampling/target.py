@@ -31,12 +31,17 @@ class Target:
     def __init__(self, flow: Flow, energy: EnergyFunction) -> None:
         if not isinstance(flow, Flow):
             raise ValueError(f"the first argument must be a Flow, not a {type(flow).__name__}")
+        if flow.is_conditional:
+            raise ValueError(
+                "an energy has no context, so it takes no conditional flow: build one without "
+                "context=, or fit this one to samples with fit"
+            )
         # Fields are large and near zero, so on a GPU they keep the flow's faster dtype.
         dtype = torch.float64 if len(flow.event_shape) == 1 else flow.dtype
         self.energy = Energy(energy, dtype, flow.device)
         self.shape, self.size = flow.event_shape, math.prod(flow.event_shape)
         layers: list[Any] = list(flow.layers)
-        splits = type(flow) is Flow and len(self.shape) == 1 and flow.embedding is None
+        splits = type(flow) is Flow and len(self.shape) == 1
         self.bounds = _take_leading(layers, Bounded) if splits else []
         self.scaling = _take_leading(layers, Standardize, Decenter) if splits else []
         self.inner = Flow(flow.base, layers) if self.bounds or self.scaling else flow

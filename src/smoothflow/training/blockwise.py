@@ -6,11 +6,14 @@ from typing import Any
 import torch
 
 from smoothflow.flows.flow import Flow
+from smoothflow.flows.screening import loses_precision
 from smoothflow.layers import LU, Coupling, Layer, Permutation, Rotation, Standardize
 from smoothflow.layers.linear_coupling import LinearCoupling
 from smoothflow.randomness import make_generator
-from smoothflow.training.likelihood import Rows, checked_rows, fit, split_rows
+from smoothflow.training.likelihood import fit, split_source
 from smoothflow.training.result import FitResult
+from smoothflow.training.rows import Cleaner, Rows, checked_rows
+from smoothflow.training.sources import ArraySource
 
 
 def fit_blockwise(
@@ -31,14 +34,18 @@ def fit_blockwise(
     Returns one result per trained block. Its losses are those of the block's own input, so they
     leave out the log determinants of the blocks before it.
     """
-    if flow.embedding is not None or "context" in options:
+    if flow.is_conditional or "context" in options:
         raise ValueError("a conditional flow cannot be fitted block by block; use fit")
     if options.get("checkpoint") is not None:
         raise ValueError("a fit block by block takes no checkpoint; use fit")
     generator = make_generator(seed)
-    rows = checked_rows(flow, data, None, weights)
-    chosen, held_out = split_rows(flow, rows, validation, generator)
-    rows = rows.take(chosen)
+    source = ArraySource(flow, checked_rows(flow, data, None, weights))
+    held_out = split_source(flow, source, validation, generator)[1]
+    rows = source.all_rows.take(source.chosen)
+    if loses_precision(rows.x, flow.dtype):
+        flow.double()
+    clean = Cleaner(flow, rows, held_out)
+    rows, held_out = clean.tame(rows), clean.tame(held_out)
     results = []
     blocks = _blocks(flow)
     for layers in blocks:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from smoothflow.atomic import PathLike
 from smoothflow.devices import Device, open_device
 from smoothflow.flows.flow import Flow
+from smoothflow.layers.bounded import Bounds
 from smoothflow.randomness import make_generator
 from smoothflow.sampling.energy import EnergyError, EnergyFunction
 from smoothflow.sampling.target import Target
@@ -21,7 +22,6 @@ from smoothflow.training.checkpoint import read_objective_state
 from smoothflow.training.energy_objective import EnergyObjective
 from smoothflow.training.energy_phases import Phases, Stage
 from smoothflow.training.energy_start import (
-    Bounds,
     add_bounds,
     check_gradient,
     explore_energy,

@@ -3,15 +3,15 @@
 import math
 import time
 import warnings
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from smoothflow.flows.flow import Flow, as_tensor
+from smoothflow.arrays import as_tensor
+from smoothflow.flows.flow import Flow
 from smoothflow.layers import Standardize, Whiten
-from smoothflow.layers.bounded import Bounded, Interval
+from smoothflow.layers.bounded import Bounds, bounded_layer
 from smoothflow.sampling.energy import EnergyError, EnergyFunction
 from smoothflow.sampling.search import (
     beyond_ridges,
@@ -24,8 +24,6 @@ from smoothflow.sampling.target import Target
 from smoothflow.sampling.walkers import Walkers
 from smoothflow.training.energy_funnels import find_funnels
 
-Bounds = Sequence[Interval | None] | Mapping[int, Interval]
-
 _FIRST_CHAINS, _SECOND_CHAINS, _THIRD_CHAINS = 32, 64, 32
 # Couplings learn milder correlations quickly, and a needless rotation blurs a funnel's axes.
 _LEAST_EIGENVALUE = 0.1
@@ -36,19 +34,11 @@ def add_bounds(flow: Flow, bounds: Bounds) -> None:
     """Put a `Bounded` layer in front of the flow, unless the same one is there."""
     if len(flow.event_shape) != 1:
         raise ValueError("bounds need a flow on vectors")
-    (features,) = flow.event_shape
-    if isinstance(bounds, Mapping):
-        if stray := [key for key in bounds if key not in range(features)]:
-            raise ValueError(f"bounds names feature {stray[0]!r}: count from 0 to {features - 1}")
-        bounds = [bounds.get(index) for index in range(features)]
-    layer = Bounded(bounds)
-    if layer.features != features:
-        raise ValueError(f"bounds needs {features} pairs, one per feature, not {layer.features}")
-    first = flow.layers[0] if len(flow.layers) else None
-    if not isinstance(first, Bounded):
+    layer = bounded_layer(bounds, flow.event_shape[0])
+    if flow.bounds is None:
         flow.layers.insert(0, layer)
-    elif first.bounds != layer.bounds:
-        raise ValueError(f"the flow already has other bounds, {first.bounds}: build a new flow")
+    elif flow.bounds != layer.bounds:
+        raise ValueError(f"the flow already has other bounds, {flow.bounds}: build a new flow")
 
 
 def free_points(target: Target, name: str, points: Any) -> Tensor:

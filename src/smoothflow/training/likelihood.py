@@ -1,82 +1,97 @@
 """Maximum likelihood from samples."""
 
 import math
+import time
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from numbers import Real
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.data import DataLoader
 
 from smoothflow.atomic import PathLike
 from smoothflow.devices import Device, open_device
-from smoothflow.flows.flow import Flow, as_tensor
-from smoothflow.randomness import make_generator
-from smoothflow.training.loop import Objective, Settings, train
+from smoothflow.flows.flow import Flow
+from smoothflow.flows.modes import evaluating
+from smoothflow.randomness import make_generator, seeded_run
+from smoothflow.storage import ModelFileError
+from smoothflow.training.loaders import loader_source
+from smoothflow.training.loop import Settings, train
+from smoothflow.training.objective import Objective
 from smoothflow.training.result import FitResult
+from smoothflow.training.rows import Cleaner, Rows, checked_rows, given_rows
+from smoothflow.training.sources import ArraySource, Source
 from smoothflow.training.team import current_team, unwrapped
 from smoothflow.validation import require_count
 
-# More rows than these would cost time and add no useful precision.
-_MOST_VALIDATION_ROWS, _MOST_VALIDATION_ELEMENTS = 20_000, 400_000
-_MOST_INITIALIZING_ELEMENTS = 4_000_000
-
-
-class Rows(NamedTuple):
-    """Data with each row's context and weight."""
-
-    x: Tensor
-    context: Tensor | None = None
-    weights: Tensor | None = None
-
-    def take(self, index: Tensor) -> "Rows":
-        context, weights = (None if each is None else each[index] for each in self[1:])
-        return Rows(self.x[index], context, weights)
+# Two samples of one source differ by more standard errors than this about once in 500 million.
+_MOST_ERRORS_APART = 6.0
+_TRIAL_ROWS = 16
 
 
 class Likelihood(Objective):
-    """The weighted mean of −log q, on shuffled batches of the `chosen` rows."""
+    """The weighted mean of −log q, on the batches of a source."""
 
     def __init__(
         self,
         flow: Flow,
-        rows: Rows,
-        chosen: Tensor,
+        source: Source,
+        clean: Cleaner,
         held_out: Rows,
         batch_size: int,
         generator: torch.Generator,
         mixed_precision: bool,
     ) -> None:
         self.team, self.mixed_precision = current_team(), mixed_precision
-        self.flow, self.rows, self.chosen = flow, rows, chosen
-        self.batch_size, self.generator = min(batch_size, len(chosen)), generator
-        self.queue = chosen[:0]
+        self.flow, self.source, self.generator = flow, source, generator
+        self.batches: Iterator[Rows] = source.batches(batch_size, generator, clean)
+        self.rows_per_step = source.rows_per_process(batch_size)
+        held_out = clean.tame(held_out)
         self.held_out = held_out._replace(x=flow.dequantize(held_out.x, make_generator(0)))
         # A validation row costs about a third of a training row, so checks take under a tenth.
-        self.steps_per_check = max(20, 4 * len(held_out.x) // self.batch_size)
+        self.steps_per_check = max(20, 4 * len(held_out.x) // batch_size)
 
     def loss(self, progress: float) -> Tensor:
-        if len(self.queue) < self.batch_size:
-            self.queue = self.chosen[torch.randperm(len(self.chosen), generator=self.generator)]
-        x, context, weights = self.rows.take(self.team.share(self.queue[: self.batch_size]))
-        self.queue = self.queue[self.batch_size :]
+        x, context, weights = next(self.batches)
         # A generator of its own keeps the shuffles in step where the members' shares are unequal.
         x = self.flow.dequantize(x, self._noise_generator())
         with torch.autocast(self.flow.device.type, torch.bfloat16, self.mixed_precision):
             log_prob = self.flow(x, context)
         # The weights average one over all rows; dividing by a batch's own sum would be biased.
-        total = log_prob.sum() if weights is None else log_prob @ weights
-        return total * (-self.team.size / self.batch_size)
+        total = log_prob.sum() if weights is None else log_prob @ weights.to(log_prob)
+        return total / -self.rows_per_step
 
     def _noise_generator(self) -> torch.Generator:
         seeds = torch.randint(2**62, (self.team.size,), generator=self.generator)
         return make_generator(int(seeds[self.team.rank]))
 
     def validation_loss(self) -> float:
-        x, context, weights = self.held_out
-        log_prob = self.flow(x, context).cpu().double()
-        if weights is None:
-            return -float(log_prob.mean())
-        return -float(log_prob @ weights.cpu().double() / weights.sum().cpu())
+        log_prob, weights = self._scores(self.held_out), self.held_out.weights
+        return -float(log_prob.mean() if weights is None else log_prob @ weights / weights.sum())
+
+    def _scores(self, rows: Rows) -> Tensor:
+        return self.flow(rows.x, rows.context).cpu().double()
+
+    def state(self) -> dict[str, Tensor]:
+        """The held-out rows, if the source would give a resumed fit other ones."""
+        kept = {} if self.source.identity() is not None else self.held_out._asdict()
+        return {name: tensor for name, tensor in kept.items() if tensor is not None}
+
+    @torch.no_grad()
+    def resume(self, state: dict[str, Tensor]) -> None:
+        if not state:
+            return
+        # No digest knows a random source again, but the flow must score both samples alike.
+        self.flow.eval()
+        before, now = self._scores(Rows(**state)), self._scores(self.held_out)
+        middle = before.median()
+        below = [(scores < middle).double().mean() for scores in (before, now)]
+        error = math.sqrt(1 / len(before) + 1 / len(now)) / 2
+        if abs(below[0] - below[1]) > _MOST_ERRORS_APART * error:
+            raise ModelFileError("the checkpoint was written on other data: delete or rename it")
+        self.held_out = Rows(**state)
 
 
 def fit(
@@ -102,14 +117,15 @@ def fit(
     """Fit `flow` to the rows of `data` by maximum likelihood, in place. It ends by itself.
 
     Args:
-        data: an array of shape `(rows, *event)`.
-        context: one context per row, for a conditional flow.
+        data: an array of shape `(rows, *event)`, or a `DataLoader` of `x` or of `(x, context)`. A
+            memory-mapped array is read a batch at a time.
+        context: one context per row, for a conditional flow. It may be memory-mapped too.
         weights: one non-negative weight per row.
         validation: the share of the rows to hold out (at most 20,000 of them; 0 validates on the
-            training rows), or held-out data of your own: an array, or a tuple `(data, context)`
-            or `(data, context, weights)`.
+            training rows), or held-out data of your own: an array, a `DataLoader`, or a tuple
+            `(data, context)` or `(data, context, weights)`.
         max_seconds, max_steps: budgets. The learning rate falls to zero as one runs out.
-        batch_size: rows per step; by default 64 to 512, by the size of the data.
+        batch_size: rows per step; by default the loader's, or 64 to 512 by the size of the data.
         learning_rate: the peak rate; by default 3e-3, or 1e-2 for a flow with no networks.
         optimizer: "adamw" or "soap". The default is SOAP for images and fields, else AdamW.
         patience: checks without progress before the fit cools down and ends. None spends the
@@ -122,12 +138,13 @@ def fit(
 
     The flow ends with the weights that scored best on the held-out rows, also after Ctrl-C.
     """
+    began = time.perf_counter()
     flow, team = unwrapped(flow), current_team()
     if device is not None:
         flow.to(open_device(device))
-    seed = team.common_seed(seed, checkpoint)
-    rows = checked_rows(flow, data, context, weights)
-    team.require_same_rows(len(rows.x))
+    seed, is_loader = team.common_seed(seed, checkpoint), isinstance(data, DataLoader)
+    if is_loader and not (context is None and weights is None):
+        raise ValueError("a loader's batches hold the contexts, and its sampler the weights")
     settings = Settings(
         max_seconds=max_seconds,
         max_steps=max_steps,
@@ -138,18 +155,68 @@ def fit(
         seed=seed,
         progress=progress,
         checkpoint=checkpoint,
+        runs_users_code=is_loader,
     )
     generator = make_generator(seed)
-    chosen, held_out = split_rows(flow, rows, validation, generator)
-    if batch_size is None:
-        batch_size = min(512, max(64, 2 ** round(math.log2(2 * len(chosen) ** 0.5))))
+    has_loader = is_loader or isinstance(validation, DataLoader)
+    with seeded_run(seed, flow.device, users_code=has_loader):
+        source: Source = (
+            loader_source(flow, data)
+            if is_loader
+            else ArraySource(flow, given_rows(flow, data, context, weights))
+        )
+        usual, held_out = split_source(flow, source, validation, generator)
+    flow.initialize(flow.dequantize(usual.x, generator), usual.context, usual.weights)
+    _require_working_embedding(flow, usual)
+    clean = Cleaner(flow, usual, held_out)
+    batch_size = _batch_size(flow, source, batch_size)
+    objective = Likelihood(flow, source, clean, held_out, batch_size, generator, mixed_precision)
+    identity = source.identity()
+    settings = replace(
+        settings,
+        data=() if identity is None else (*identity, *held_out),
+        spent_seconds=time.perf_counter() - began,
+    )
+    return train(flow, objective, settings)
+
+
+def split_source(
+    flow: Flow, source: Source, validation: Any, generator: torch.Generator
+) -> tuple[Rows, Rows]:
+    """Usual training rows, and the rows for `validation`: a share, or the user's own."""
+    if isinstance(validation, Real):
+        if not 0 <= float(validation) < 1:
+            raise ValueError(f"validation must be a share from 0 to below 1, not {validation!r}")
+        return source.split(float(validation), generator)
+    usual = source.split(0, generator)[0]
+    if isinstance(validation, DataLoader):
+        return usual, loader_source(flow, validation).split(0, generator)[1]
+    given = validation if isinstance(validation, tuple) else (validation,)
+    return usual, checked_rows(flow, *given)
+
+
+def _batch_size(flow: Flow, source: Source, chosen: int | None) -> int:
+    if chosen is not None and not source.takes_any_batch_size:
+        raise ValueError("this loader makes its own batches: set batch_size on the loader")
+    if chosen is None:
+        by_rows = min(512, max(64, 2 ** round(math.log2(2 * source.rows**0.5))))
         # The pixels of an image share their weights, and so are a batch in themselves.
-        batch_size = batch_size if len(flow.event_shape) == 1 else 32
-    require_count("batch_size", batch_size)
-    first = rows.take(chosen[: max(64, _MOST_INITIALIZING_ELEMENTS // rows.x[0].numel())])
-    flow.initialize(flow.dequantize(first.x, generator), first.context, first.weights)
-    objective = Likelihood(flow, rows, chosen, held_out, batch_size, generator, mixed_precision)
-    return train(flow, objective, replace(settings, data=(*rows, *held_out)))
+        chosen = source.batch_size or (by_rows if len(flow.event_shape) == 1 else 32)
+    return min(require_count("batch_size", chosen), source.rows)
+
+
+@torch.no_grad()
+def _require_working_embedding(flow: Flow, usual: Rows) -> None:
+    """Try a few contexts that have gaps, since NaN would otherwise end the fit as a divergence."""
+    if flow.embedding is None or not usual.context.is_floating_point():
+        return
+    padded = usual.context[usual.context.isnan().reshape(len(usual.x), -1).any(1)][:_TRIAL_ROWS]
+    with evaluating(flow):
+        if len(padded) and not flow.embed(padded).isfinite().all():
+            raise ValueError(
+                "the context holds NaN or a mask, which the embedding passes on: drop those rows, "
+                "or let the embedding leave such cells out"
+            )
 
 
 def _has_networks(flow: Flow) -> bool:
@@ -165,64 +232,3 @@ def _default_optimizer(flow: Flow) -> str:
 def default_learning_rate(flow: Flow) -> float:
     """Parameters that are learned directly bear, and need, larger steps than a network's."""
     return 3e-3 if _has_networks(flow) else 1e-2
-
-
-def checked_rows(flow: Flow, data: Any, context: Any = None, weights: Any = None) -> Rows:
-    """Users' arrays as finite rows of the flow's shape, without the rows of zero weight."""
-    x = as_tensor(data).detach()
-    if x.ndim == 1 and flow.event_shape == (1,):
-        x = x[:, None]
-    if x.shape[1:] != flow.event_shape or len(x) == 0:
-        sides = ", ".join(map(str, flow.event_shape))
-        raise ValueError(f"the data must have shape (rows, {sides}), not {tuple(x.shape)}")
-    rows = Rows(
-        _per_row("data", x, len(x), flow.dtype),
-        None if context is None else _per_row("context", context, len(x), flow.dtype),
-    )
-    if rows.context is not None and rows.context.ndim == flow.context_axes == 1:
-        rows = rows._replace(context=rows.context[:, None])
-    if weights is None:
-        return rows
-    shares = _per_row("weights", weights, len(x), torch.float64).double()
-    if shares.ndim != 1 or shares.min() < 0 or shares.max() == 0:
-        raise ValueError("weights must be one number per row, none negative and not all zero")
-    kept = shares > 0
-    rows = rows if kept.all() else rows.take(kept)
-    return rows._replace(weights=(shares[kept] / shares[kept].mean()).to(flow.device, flow.dtype))
-
-
-def _per_row(name: str, values: Any, rows: int, dtype: torch.dtype) -> Tensor:
-    tensor = as_tensor(values).detach()
-    if tensor.shape[:1] != (rows,):
-        raise ValueError(
-            f"{name} must have {rows} rows like the data, not shape {(*tensor.shape,)}"
-        )
-    if not tensor.is_floating_point():
-        return tensor
-    tensor = tensor.to(dtype)
-    bad = (~tensor.isfinite()).reshape(rows, -1).any(1).nonzero()
-    if len(bad):
-        raise ValueError(
-            f"{name} holds NaN or infinity in {len(bad)} of {rows} rows, first in row "
-            f"{int(bad[0])}: drop those rows, or use FlowDensity, which models gaps"
-        )
-    return tensor
-
-
-def split_rows(
-    flow: Flow, rows: Rows, validation: Any, generator: torch.Generator
-) -> tuple[Tensor, Rows]:
-    """The positions of the training rows, shuffled, and the validation rows."""
-    order = torch.randperm(len(rows.x), generator=generator)
-    if not isinstance(validation, int | float):
-        given = validation if isinstance(validation, tuple) else (validation,)
-        return order, checked_rows(flow, *given)
-    if not 0 <= validation < 1:
-        raise ValueError(f"validation must be a share from 0 to below 1, not {validation!r}")
-    most = min(_MOST_VALIDATION_ROWS, max(64, _MOST_VALIDATION_ELEMENTS // rows.x[0].numel()))
-    if validation == 0:
-        return order, rows.take(order[:most])
-    count = min(most, max(1, round(validation * len(order))))
-    if count >= len(order):
-        raise ValueError(f"{len(order)} rows are too few to hold some out and train on the rest")
-    return order[count:], rows.take(order[:count])

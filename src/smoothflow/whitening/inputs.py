@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from smoothflow.arrays import real_array
+
 Array = NDArray[np.float64]
 Seed = int | np.random.Generator | None
 
@@ -21,14 +23,13 @@ def as_array(values: Any, what: str) -> Array:
         values = values.double() if values.is_floating_point() else values
         values = values.numpy()
     try:
-        array = np.asarray(values)
-        if np.iscomplexobj(array) or array.dtype.kind in "mM":
-            raise TypeError(f"got {array.dtype}")
-        array = array.astype(np.float64, copy=False)
-    except (TypeError, ValueError) as error:
+        array = real_array(values).astype(np.float64, copy=False)
+    except ValueError as error:
         raise ValueError(f"{what} must be a regular array of real numbers ({error})") from None
     if bad := np.count_nonzero(~np.isfinite(array)):
-        raise ValueError(f"{what} must be finite, but {bad:,} values are missing (NaN) or infinite")
+        raise ValueError(
+            f"{what} must be finite, but {bad:,} values are missing (NaN), masked or infinite"
+        )
     return array
 
 
