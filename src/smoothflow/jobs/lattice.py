@@ -27,7 +27,7 @@ from smoothflow.outputs import ResultFolder, is_writer
 from smoothflow.report.lattice_report import lattice_page, lattice_summary
 from smoothflow.tables.files.writing import write_table
 from smoothflow.training import fit_energy
-from smoothflow.training.team import current_team
+from smoothflow.training.process_group import current_processes
 from smoothflow.validation import require_count
 
 _MOST_SITES, _MOST_DIMENSIONS = 2**16, 6
@@ -87,7 +87,7 @@ def sample_phi4(
         flow = lattice_flow(action.shape, family=family, seed=seed, **recipe).to(place)
         # Named after the problem and the flow, so that only the same run resumes from it.
         name = f"checkpoint-{zlib.crc32(repr((action, recipe, family, seed)).encode()):08x}"
-        checkpoint = current_team().agree(folder.make()) / name
+        checkpoint = current_processes().agree(folder.make()) / name
         announce(f"Resuming from {checkpoint}." if checkpoint.exists() else "Training the flow.")
         fit = fit_energy(flow, action, seed=seed, checkpoint=checkpoint, **training)
         keep_flow(flow, fit, folder)

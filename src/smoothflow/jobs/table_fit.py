@@ -31,7 +31,7 @@ from smoothflow.tables.files.streaming import ShuffledTable, Stream
 from smoothflow.tables.files.writing import scratch_folder
 from smoothflow.tables.fingerprints import Origin, TrainingRecord
 from smoothflow.tables.schema.limits import MOST_COLUMNS
-from smoothflow.training.team import current_team
+from smoothflow.training.process_group import current_processes
 
 if TYPE_CHECKING:
     from smoothflow.jobs.table_report import Report
@@ -81,7 +81,8 @@ def fit_table(
     """
     check_output(output, inputs=[table, validation, report, checkpoint])
     check_page(report, inputs=[table, validation, checkpoint])
-    text, seed = _declared_words(options.get("types")), current_team().common_seed(seed, checkpoint)
+    text = _declared_words(options.get("types"))
+    seed = current_processes().common_seed(seed, checkpoint)
     used = _named(options, target, sample_weight, groups)
     limit = None if used else MOST_COLUMNS + len(text) + bool(sample_weight) + bool(groups)
     reader = table_reader(table, reading, text=text, used=used, most_columns=limit)

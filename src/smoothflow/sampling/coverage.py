@@ -11,7 +11,7 @@ from smoothflow.flows.flow import Flow
 from smoothflow.randomness import make_generator
 from smoothflow.sampling.energy import EnergyFunction, show_point
 from smoothflow.sampling.proposals import Proposals, propose
-from smoothflow.sampling.search import Survey, dispersed_starts, forgiving_slopes, survey
+from smoothflow.sampling.search import Survey, dispersed_starts, forgiving_potential, survey
 from smoothflow.sampling.target import Target
 from smoothflow.sampling.walkers import Walkers
 
@@ -86,11 +86,11 @@ def measure_coverage(
     spread = target.from_data(drawn.samples[:_KNOWN_DRAWS])[0].std(0)
     if len(known) < _CONTROL_CHAINS:
         known = torch.cat([known.repeat(_CONTROL_CHAINS, 1), known + spread])
-    slopes = forgiving_slopes(target, need_gradient=False)
+    potential = forgiving_potential(target, need_gradient=False)
     starts = torch.cat(
-        [known[:_CONTROL_CHAINS], dispersed_starts(slopes, known, chains, generator)]
+        [known[:_CONTROL_CHAINS], dispersed_starts(potential, known, chains, generator)]
     )
-    found = survey(Walkers.at(starts, spread, slopes), slopes, generator)
+    found = survey(Walkers.at(starts, spread, potential), potential, generator)
     stranded, mass = _judge(target, found, drawn.log_z, limit, generator)
     points = target.to_data(found.states[:, stranded].flatten(0, 1))
 

@@ -9,14 +9,14 @@ from torch import Tensor
 
 from smoothflow.sampling.energy import EnergyError
 from smoothflow.sampling.target import Target
-from smoothflow.sampling.walkers import Slopes, Walkers
+from smoothflow.sampling.walkers import Potential, Walkers
 
-_ROUNDS_PER_SPELL = 4
-_FEWEST_SPELLS, _MOST_SPELLS = 3, 40
-_TUNING_GLIDES, _RECORDED_GLIDES = 6, 16
-_LEAPS = 5
+_ROUNDS_PER_WINDOW = 4
+_FEWEST_WINDOWS, _MOST_WINDOWS = 3, 40
+_TUNING_HMC_STEPS, _RECORDED_HMC_STEPS = 6, 16
+_LEAPFROG_STEPS = 5
 _RUNAWAY = 1e13
-_SLOPE_ROWS = 512
+_GRADIENT_ROWS = 512
 _MOST_SCREENED = 16384
 
 
@@ -53,23 +53,23 @@ class Survey:
         return Survey(self.walkers.joined(other.walkers), *records)
 
 
-def forgiving_slopes(target: Target, *, need_gradient: bool = True) -> Slopes:
+def forgiving_potential(target: Target, *, need_gradient: bool = True) -> Potential:
     """The energy and its gradient for chains, to which any failure is a forbidden point.
 
     Without a gradient, a Hamiltonian trajectory is a random-walk proposal, and still exact.
     """
     has_gradient = True
 
-    def slopes(u: Tensor) -> tuple[Tensor, Tensor]:
+    def potential(u: Tensor) -> tuple[Tensor, Tensor]:
         nonlocal has_gradient
-        if len(u) > _SLOPE_ROWS:
-            values, gradients = zip(*map(slopes, u.split(_SLOPE_ROWS)), strict=True)
+        if len(u) > _GRADIENT_ROWS:
+            values, gradients = zip(*map(potential, u.split(_GRADIENT_ROWS)), strict=True)
             return torch.cat(values), torch.cat(gradients)
         lost = ~u.isfinite().all(1)
         u = u.nan_to_num(0.0, 0.0, 0.0)
         if has_gradient:
             try:
-                value, gradient = target.slopes(u, lenient=True)
+                value, gradient = target.values_and_gradients(u, lenient=True)
             except EnergyError:
                 if need_gradient:
                     raise
@@ -79,7 +79,7 @@ def forgiving_slopes(target: Target, *, need_gradient: bool = True) -> Slopes:
         lost |= ~value.isfinite()
         return value.masked_fill(lost, math.inf), gradient.nan_to_num(0.0, 0.0, 0.0)
 
-    return slopes
+    return potential
 
 
 def scattered(
@@ -97,22 +97,24 @@ def scattered(
 
 
 def dispersed_starts(
-    slopes: Slopes, known: Tensor, count: int, generator: torch.Generator
+    potential: Potential, known: Tensor, count: int, generator: torch.Generator
 ) -> Tensor:
     """Allowed points far from the `known` ones; up to half are picked for lying beyond a ridge."""
     starts, homes = _candidates(known, count, generator)
     for _ in range(12):
-        forbidden = slopes(starts)[0].isinf()
+        forbidden = potential(starts)[0].isinf()
         if not forbidden.any():
             break
         starts[forbidden] = (starts + homes)[forbidden] / 2
     starts = torch.where(forbidden[:, None], homes, starts)
-    promising = beyond_ridges(slopes, known, count // 2, generator)
+    promising = beyond_ridges(potential, known, count // 2, generator)
     others = starts[torch.randperm(count, generator=generator)[len(promising) :]]
     return torch.cat([promising, others])
 
 
-def beyond_ridges(slopes: Slopes, known: Tensor, most: int, generator: torch.Generator) -> Tensor:
+def beyond_ridges(
+    potential: Potential, known: Tensor, most: int, generator: torch.Generator
+) -> Tensor:
     """Of many dispersed points, some at which the energy falls away from the nearest known point.
 
     A narrow mode has a small basin, which few chains would start in. Screening a start costs one
@@ -122,7 +124,7 @@ def beyond_ridges(slopes: Slopes, known: Tensor, most: int, generator: torch.Gen
     known = known[:: max(1, len(known) // 256)]
     centre, spread = known.mean(0), known.std(0).clamp(min=1e-300)
     nearest = torch.cdist((points - centre) / spread, (known - centre) / spread).argmin(1)
-    falling = (slopes(points)[1] * (points - known[nearest])).sum(1) < -1
+    falling = (potential(points)[1] * (points - known[nearest])).sum(1) < -1
     chosen = falling.nonzero()[:, 0]
     return points[chosen[torch.randperm(len(chosen), generator=generator)[:most]]]
 
@@ -144,36 +146,36 @@ def _candidates(known: Tensor, count: int, generator: torch.Generator) -> tuple[
 
 
 def survey(
-    walkers: Walkers, slopes: Slopes, generator: torch.Generator, deadline: float = math.inf
+    walkers: Walkers, potential: Potential, generator: torch.Generator, deadline: float = math.inf
 ) -> Survey:
     """Let each chain fall into a typical region and measure its shape, then record a short run."""
     active = torch.arange(len(walkers.value))
     features = walkers.position.shape[1]
-    for spell in range(_MOST_SPELLS):
+    for window in range(_MOST_WINDOWS):
         some = walkers.take(active)
         value, volume = some.value, some.log_volume()
-        for _ in range(_ROUNDS_PER_SPELL):
-            some.measure(slopes, generator)
-            some.descend(slopes)
-            some.glide(slopes, _LEAPS, generator, adapt=True)
+        for _ in range(_ROUNDS_PER_WINDOW):
+            some.measure(potential, generator)
+            some.descend(potential)
+            some.hmc_step(potential, _LEAPFROG_STEPS, generator, adapt=True)
             if time.perf_counter() > deadline:
                 break
         walkers.put(active, some)
         if time.perf_counter() > deadline:
             break
-        if spell + 1 >= _FEWEST_SPELLS:
+        if window + 1 >= _FEWEST_WINDOWS:
             falling = value - some.value > 3 + 2 * math.sqrt(features)
             widening = some.log_volume() - volume > 2 + math.sqrt(features) / 2
             active = active[(falling | widening) & ~_has_run_away(some)]
             if len(active) == 0:
                 break
     records = []
-    for glide in range(_TUNING_GLIDES + _RECORDED_GLIDES):
-        walkers.glide(slopes, _LEAPS, generator, adapt=glide < _TUNING_GLIDES)
+    for step in range(_TUNING_HMC_STEPS + _RECORDED_HMC_STEPS):
+        walkers.hmc_step(potential, _LEAPFROG_STEPS, generator, adapt=step < _TUNING_HMC_STEPS)
         records.append((walkers.position, walkers.value, walkers.gradient))
-        if glide >= 3 and time.perf_counter() > deadline:
+        if step >= 3 and time.perf_counter() > deadline:
             break
-    return Survey(walkers, *map(torch.stack, zip(*records[-_RECORDED_GLIDES:], strict=True)))
+    return Survey(walkers, *map(torch.stack, zip(*records[-_RECORDED_HMC_STEPS:], strict=True)))
 
 
 def _has_run_away(walkers: Walkers) -> Tensor:

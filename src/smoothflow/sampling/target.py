@@ -88,7 +88,7 @@ class Target:
         """The energy of free points, which includes the Jacobian of the bounds."""
         return torch.cat([self._free_energy(part, lenient) for part in u.split(_ENERGY_ROWS)])
 
-    def slopes(
+    def values_and_gradients(
         self, points: Tensor, *, inner: bool = False, lenient: bool = False
     ) -> tuple[Tensor, Tensor]:
         """The energy of free or of `inner` points and its gradient, zero where forbidden."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 import torch
 from torch import Tensor
 
-Slopes = Callable[[Tensor], tuple[Tensor, Tensor]]
+Potential = Callable[[Tensor], tuple[Tensor, Tensor]]
 
 # A full metric costs one gradient per feature at each measurement, and D² numbers per chain.
 _MOST_DENSE_FEATURES = 128
@@ -33,13 +33,13 @@ class Walkers:
     step: Tensor
 
     @classmethod
-    def at(cls, position: Tensor, scale: Tensor, slopes: Slopes) -> "Walkers":
+    def at(cls, position: Tensor, scale: Tensor, potential: Potential) -> "Walkers":
         """Chains that start with `scale` as the guess of each feature's standard deviation."""
         factor = scale.expand_as(position).clone()
         if position.shape[1] <= _MOST_DENSE_FEATURES:
             factor = factor.diag_embed()
         step = position.new_full((len(position),), position.shape[1] ** -0.25)
-        return cls(position, *slopes(position), factor, step)
+        return cls(position, *potential(position), factor, step)
 
     def tensors(self) -> dict[str, Tensor]:
         return {each.name: getattr(self, each.name) for each in fields(self)}
@@ -79,7 +79,9 @@ class Walkers:
         self.value = torch.where(chosen, value, self.value)
         self.gradient = torch.where(chosen[:, None], gradient, self.gradient)
 
-    def glide(self, slopes: Slopes, leaps: int, generator: torch.Generator, *, adapt: bool) -> None:
+    def hmc_step(
+        self, potential: Potential, leapfrog_steps: int, generator: torch.Generator, *, adapt: bool
+    ) -> None:
         """One Hamiltonian trajectory and its Metropolis test. Exact unless it may `adapt`."""
         momentum = torch.empty_like(self.position).normal_(generator=generator)
         # Random lengths avoid resonances, and the short ones get into narrow places.
@@ -88,10 +90,10 @@ class Walkers:
         before = self.value + momentum.square().sum(1) / 2
         position, value, gradient = self.position, self.value, self.gradient
         kick = step / 2 * self.pull(gradient)
-        for _ in range(leaps):
+        for _ in range(leapfrog_steps):
             momentum = momentum - kick
             position = position + step * self.push(momentum)
-            value, gradient = slopes(position)
+            value, gradient = potential(position)
             kick = step / 2 * self.pull(gradient)
             momentum = momentum - kick
         gain = (before - value - momentum.square().sum(1) / 2).nan_to_num(-math.inf)
@@ -106,8 +108,8 @@ class Walkers:
         """Which chains have a slope far steeper than a typical draw's."""
         return self.pull(self.gradient).square().sum(1) > 3 * self.gradient.shape[1] + 20
 
-    def descend(self, slopes: Slopes) -> None:
-        """A Newton step for the chains on steep slopes."""
+    def descend(self, potential: Potential) -> None:
+        """A Newton step for the chains on steep ground."""
         steep = self._is_steep()
         if not steep.any():
             return
@@ -115,11 +117,11 @@ class Walkers:
         start, direction = some.position, some.push(some.pull(some.gradient))
         for length in _DESCENT_LENGTHS:
             position = start - length * direction
-            value, gradient = slopes(position)
+            value, gradient = potential(position)
             some.move(value < some.value, position, value, gradient)
         self.put(steep, some)
 
-    def measure(self, slopes: Slopes, generator: torch.Generator) -> None:
+    def measure(self, potential: Potential, generator: torch.Generator) -> None:
         """Refine the metric from how the gradient changes over a fraction of a unit step.
 
         Differences, unlike second derivatives, see kinks and need nothing more from the energy.
@@ -130,7 +132,7 @@ class Walkers:
         signs = 2.0 * torch.randint(2, shape, generator=generator).double() - 1
         units = signs * torch.eye(features)[:, None] if self.is_dense else signs
         points = self.position + _PROBE_LENGTH * self.push(units)
-        value, gradient = slopes(points.flatten(0, 1))
+        value, gradient = potential(points.flatten(0, 1))
         change = self.pull(gradient.view_as(points) - self.gradient) / _PROBE_LENGTH
         blocked = ~(value.view(probes, chains, 1).isfinite() & (change.abs() < 1e100).all(2, True))
         # A probe that meets a wall halves its direction's scale.

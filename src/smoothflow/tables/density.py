@@ -30,7 +30,7 @@ from smoothflow.tables.schema.planning import make_request
 from smoothflow.tables.schema.spelling import SpelledNumbers
 from smoothflow.tables.splitting import Budget
 from smoothflow.tables.training_rows import Data, worth_of
-from smoothflow.training.team import current_team
+from smoothflow.training.process_group import current_processes
 from smoothflow.validation import require_count
 
 _STOP_REASONS = {
@@ -129,13 +129,13 @@ class FlowDensity(DensityMixin, TableEstimator):
                 a common word, from the stream's first frames too.
             checkpoint: a file that is written as the fit goes, and resumed from if it exists.
         """
-        random, team = make_random(self.random_state), current_team()
+        random, processes = make_random(self.random_state), current_processes()
         # A resumed fit must hold out the same rows.
         seed = 0 if checkpoint and self.random_state is None else int(random.integers(2**31))
         budget = Budget(
             max_seconds=self.max_seconds,
             max_steps=self.max_steps,
-            seed=team.agree(seed),
+            seed=processes.agree(seed),
             checkpoint=checkpoint,
             progress=self.progress,
             device=open_device(self.device),
@@ -143,7 +143,7 @@ class FlowDensity(DensityMixin, TableEstimator):
         table = as_table(X)
         if table.empty:
             raise ValueError(f"The table is empty: it has no {'columns' if len(table) else 'rows'}")
-        team.require_same_rows(len(table))
+        processes.require_same_rows(len(table))
         names = Names.of(X, table)
         request = make_request(
             names.names,

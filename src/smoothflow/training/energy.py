@@ -30,8 +30,8 @@ from smoothflow.training.energy_start import (
 )
 from smoothflow.training.likelihood import default_learning_rate
 from smoothflow.training.loop import Settings, train
+from smoothflow.training.process_group import current_processes, unwrapped
 from smoothflow.training.result import FitResult
-from smoothflow.training.team import current_team, unwrapped
 from smoothflow.validation import require_count, require_positive
 
 _MOST_WALKERS = 128
@@ -87,7 +87,7 @@ def fit_energy(
     The other options are those of `fit`. The loss is E_q[log q + energy], which is at least −log Z.
     """
     began = time.perf_counter()
-    flow, team = unwrapped(flow), current_team()
+    flow, processes = unwrapped(flow), current_processes()
     if device is not None:
         flow.to(open_device(device))
     target = Target(flow, energy)
@@ -110,7 +110,7 @@ def fit_energy(
     )
     batch_size = defaults["batch_size"] if batch_size is None else batch_size
     stages = defaults["stages"] if stages is None else stages
-    batch_size = max(2, -(-require_count("batch_size", batch_size, least=2) // team.size))
+    batch_size = max(2, -(-require_count("batch_size", batch_size, least=2) // processes.size))
     require_positive("reference_weight", reference_weight)
     phases = Phases(flow, stages, anneal, has_budget=has_budget)
     if bounds is not None:
@@ -135,7 +135,7 @@ def fit_energy(
         walkers, kept = _begin(target, explore, start, reference, batch_size, generator, seconds)
         draws = (defaults["validation_draws"],)
         kept["noise"] = flow.base.sample(draws, target.device_generator(generator)).detach().cpu()
-        walkers, kept = team.agree((walkers, kept))
+        walkers, kept = processes.agree((walkers, kept))
     if len(kept["rows"]):
         initialize(flow, energy, kept["rows"])
         target = Target(flow, energy)

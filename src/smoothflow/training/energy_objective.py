@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from smoothflow.sampling.energy import EnergyError, show_point
-from smoothflow.sampling.search import forgiving_slopes
+from smoothflow.sampling.search import forgiving_potential
 from smoothflow.sampling.target import Target
 from smoothflow.sampling.walkers import Walkers
 from smoothflow.training.energy_phases import Phases
@@ -17,7 +17,7 @@ _FORBIDDEN_PENALTY = 3.0
 # The fading share of forbidden draws above which the target counts as having a wall.
 _WALL_SHARE, _WALL_FADING = 1e-4, 0.98
 _LARGEST_FORCE = 10.0
-_STEPS_PER_GLIDE, _LEAPS = 2, 3
+_STEPS_PER_HMC_STEP, _LEAPFROG_STEPS = 2, 3
 
 
 @dataclass(kw_only=True)
@@ -40,7 +40,7 @@ class EnergyObjective(Objective):
     forbidden_share: float = 0.0
 
     def __post_init__(self) -> None:
-        self.flow, self.slopes = self.target.inner, forgiving_slopes(self.target)
+        self.flow, self.potential = self.target.inner, forgiving_potential(self.target)
 
     @property
     def is_opening(self) -> bool:
@@ -75,7 +75,7 @@ class EnergyObjective(Objective):
                 y, log_prob = self.flow.sample_and_log_prob(self.batch_size, generator=generator)
         if not y.isfinite().all():
             return y.new_tensor(math.nan)
-        values, gradient = self.target.slopes(y, inner=True)
+        values, gradient = self.target.values_and_gradients(y, inner=True)
         self._require_sound_gradient(y, values, gradient)
         losses = log_prob.detach().cpu().double() + values
         share = float(values.isinf().double().mean())
@@ -122,8 +122,8 @@ class EnergyObjective(Objective):
         """log q at the draws and at the walkers, in one pass."""
         if self.walkers is None:
             return self.flow(points), points.new_empty(0)
-        if self.steps % _STEPS_PER_GLIDE == 0:
-            self.walkers.glide(self.slopes, _LEAPS, self.generator, adapt=False)
+        if self.steps % _STEPS_PER_HMC_STEP == 0:
+            self.walkers.hmc_step(self.potential, _LEAPFROG_STEPS, self.generator, adapt=False)
         scored = self.flow(torch.cat([points, self.target.to_inner(self.walkers.position)[0]]))
         return scored[: len(points)], scored[len(points) :]
 
@@ -149,7 +149,7 @@ class EnergyObjective(Objective):
         chance = (own - losses[:count]).nan_to_num(-math.inf).clamp(max=0).exp()
         accepted = torch.rand(count, generator=self.generator) < chance
         if accepted.any():
-            walkers.move(accepted, u, *self.slopes(u))
+            walkers.move(accepted, u, *self.potential(u))
         return ((1 - chance).to(held) * (scored[:count] - held)).mean()
 
     def _require_sound_gradient(self, y: Tensor, values: Tensor, gradient: Tensor) -> None:

@@ -16,7 +16,7 @@ from smoothflow.sampling.energy import EnergyError, EnergyFunction
 from smoothflow.sampling.search import (
     beyond_ridges,
     dispersed_starts,
-    forgiving_slopes,
+    forgiving_potential,
     scattered,
     survey,
 )
@@ -58,7 +58,7 @@ def free_points(target: Target, name: str, points: Any) -> Tensor:
 def check_gradient(target: Target, u: Tensor, generator: torch.Generator) -> None:
     """Warn if the gradient misses a part of the energy, as it does when one term uses NumPy."""
     direction = torch.empty_like(u).normal_(generator=generator)
-    claimed = (target.slopes(u, lenient=True)[1] * direction).sum(1)
+    claimed = (target.values_and_gradients(u, lenient=True)[1] * direction).sum(1)
 
     def difference(step: float) -> Tensor:
         ahead, behind = (target.values(u + s * direction, lenient=True) for s in (step, -step))
@@ -84,17 +84,17 @@ def explore_energy(
     The first wave learns the target's place and scales, by which the others are dispersed.
     """
     began = time.perf_counter()
-    slopes = forgiving_slopes(target)
+    potential = forgiving_potential(target)
     starts = _first_starts(target, start, generator)
-    walkers = Walkers.at(starts, starts.new_ones(()), slopes)
-    found = survey(walkers, slopes, generator, began + seconds / 2)
+    walkers = Walkers.at(starts, starts.new_ones(()), potential)
+    found = survey(walkers, potential, generator, began + seconds / 2)
     for find_starts, count in ((dispersed_starts, _SECOND_CHAINS), (beyond_ridges, _THIRD_CHAINS)):
         if found.runs_away() or time.perf_counter() > began + seconds:
             break
         known = found.states[:, found.weighty()].transpose(0, 1).flatten(0, 1)
-        if len(starts := find_starts(slopes, known, count, generator)):
-            walkers = Walkers.at(starts, known.std(0).clamp(min=1e-12), slopes)
-            found = found.joined(survey(walkers, slopes, generator, began + seconds))
+        if len(starts := find_starts(potential, known, count, generator)):
+            walkers = Walkers.at(starts, known.std(0).clamp(min=1e-12), potential)
+            found = found.joined(survey(walkers, potential, generator, began + seconds))
     if found.runs_away():
         raise EnergyError(
             "exp(−energy) seems to have no finite integral, since Markov chains run off to "
@@ -136,7 +136,7 @@ def initialize(flow: Flow, energy: EnergyFunction, u: Tensor) -> None:
     place = len(target.bounds)
     if target.scaling and type(layers[place]) is Standardize and layers[place].needs_data():
         layers[place].initialize(u)
-        gradient = forgiving_slopes(target)(u)[1] * layers[place].scale.cpu()
+        gradient = forgiving_potential(target)(u)[1] * layers[place].scale.cpu()
         for layer in reversed(_fixed_layers(_scaled(Target(flow, energy), u, 1), gradient)):
             layers.insert(place + 1, layer.to(flow.device, flow.dtype))
     for index in range(len(Target(flow, energy).scaling)):

@@ -20,10 +20,10 @@ from smoothflow.storage import ModelFileError
 from smoothflow.training.loaders import loader_source
 from smoothflow.training.loop import Settings, train
 from smoothflow.training.objective import Objective
+from smoothflow.training.process_group import current_processes, unwrapped
 from smoothflow.training.result import FitResult
 from smoothflow.training.rows import Cleaner, Rows, checked_rows, given_rows
 from smoothflow.training.sources import ArraySource, Source
-from smoothflow.training.team import current_team, unwrapped
 from smoothflow.validation import require_count
 
 # Two samples of one source differ by more standard errors than this about once in 500 million.
@@ -44,7 +44,7 @@ class Likelihood(Objective):
         generator: torch.Generator,
         mixed_precision: bool,
     ) -> None:
-        self.team, self.mixed_precision = current_team(), mixed_precision
+        self.processes, self.mixed_precision = current_processes(), mixed_precision
         self.flow, self.source, self.generator = flow, source, generator
         self.batches: Iterator[Rows] = source.batches(batch_size, generator, clean)
         self.rows_per_step = source.rows_per_process(batch_size)
@@ -55,7 +55,7 @@ class Likelihood(Objective):
 
     def loss(self, progress: float) -> Tensor:
         x, context, weights = next(self.batches)
-        # A generator of its own keeps the shuffles in step where the members' shares are unequal.
+        # A generator of its own keeps the shuffles in step where processes' shares are unequal.
         x = self.flow.dequantize(x, self._noise_generator())
         with torch.autocast(self.flow.device.type, torch.bfloat16, self.mixed_precision):
             log_prob = self.flow(x, context)
@@ -64,8 +64,8 @@ class Likelihood(Objective):
         return total / -self.rows_per_step
 
     def _noise_generator(self) -> torch.Generator:
-        seeds = torch.randint(2**62, (self.team.size,), generator=self.generator)
-        return make_generator(int(seeds[self.team.rank]))
+        seeds = torch.randint(2**62, (self.processes.size,), generator=self.generator)
+        return make_generator(int(seeds[self.processes.rank]))
 
     def validation_loss(self) -> float:
         log_prob, weights = self._scores(self.held_out), self.held_out.weights
@@ -139,10 +139,10 @@ def fit(
     The flow ends with the weights that scored best on the held-out rows, also after Ctrl-C.
     """
     began = time.perf_counter()
-    flow, team = unwrapped(flow), current_team()
+    flow, processes = unwrapped(flow), current_processes()
     if device is not None:
         flow.to(open_device(device))
-    seed, is_loader = team.common_seed(seed, checkpoint), isinstance(data, DataLoader)
+    seed, is_loader = processes.common_seed(seed, checkpoint), isinstance(data, DataLoader)
     if is_loader and not (context is None and weights is None):
         raise ValueError("a loader's batches hold the contexts, and its sampler the weights")
     settings = Settings(

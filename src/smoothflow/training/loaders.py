@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from smoothflow.flows.flow import Flow
 from smoothflow.randomness import make_generator
+from smoothflow.training.process_group import current_processes
 from smoothflow.training.rows import Cleaner, Rows, given_rows, joined, require_finite
 from smoothflow.training.sources import (
     MOST_VALIDATION_ROWS,
@@ -20,7 +21,6 @@ from smoothflow.training.sources import (
     shuffled,
     split_positions,
 )
-from smoothflow.training.team import current_team
 
 # A loader's row may take a file or a simulation, so fewer of them set the scales.
 _MOST_USUAL_ROWS = 5000
@@ -56,14 +56,14 @@ class DatasetSource(Source):
         self.flow, self.loader = flow, loader
         sampler: Any = loader.batch_sampler
         count = len(loader.dataset)  # type: ignore[arg-type]
-        current_team().require_same_rows(count)
+        current_processes().require_same_rows(count)
         self.own_sampler = None if _takes_every_row_alike(sampler, count) else sampler
         self.takes_any_batch_size = self.own_sampler is None
         drawn = [] if self.own_sampler is None else [list(map(int, at)) for at in sampler]
         positions = torch.arange(count) if not drawn else torch.tensor([*chain(*drawn)]).unique()
         if not len(positions):
             raise ValueError("the loader has no rows")
-        self.positions = current_team().agree(positions)
+        self.positions = current_processes().agree(positions)
         self.batch_size = max(map(len, drawn), default=loader.batch_size)
 
     def _loader(self, batches: Iterable[Tensor]) -> Iterator[Rows]:
@@ -103,12 +103,12 @@ class DatasetSource(Source):
         return map(clean.tame, self._loader(positions))
 
     def _sampled(self) -> Iterator[Tensor]:
-        team, is_spent = current_team(), False
+        processes, is_spent = current_processes(), False
         while not is_spent:
             is_spent = True
             for batch in self.own_sampler or ():
                 positions, is_spent = torch.as_tensor(batch), False
-                yield team.share(positions[~torch.isin(positions, self.excluded)])
+                yield processes.share(positions[~torch.isin(positions, self.excluded)])
         raise ValueError("the loader's sampler is spent: it must start again at each pass")
 
     def identity(self) -> Sequence[Any] | None:
@@ -154,7 +154,7 @@ class StreamSource(Source):
             if count >= min(MOST_VALIDATION_ROWS, most_usual(rows)):
                 break
         self.batch_size = len(pieces[0].x)
-        beginning = current_team().agree(joined(pieces))
+        beginning = current_processes().agree(joined(pieces))
         require_finite(self.flow, beginning)
         positions, most = torch.arange(len(beginning.x)), most_held_out(beginning)
         chosen, held_out = split_positions(positions, share, most, generator)

@@ -16,10 +16,10 @@ from smoothflow.storage import Description
 from smoothflow.training.checkpoint import Tally, identify, read_checkpoint, write_checkpoint
 from smoothflow.training.objective import Objective
 from smoothflow.training.optimizers import make_optimizer
+from smoothflow.training.process_group import ProcessGroup, current_processes
 from smoothflow.training.progress import progress_bar
 from smoothflow.training.result import Check, FitResult, Reason
 from smoothflow.training.schedule import Settings
-from smoothflow.training.team import Team, current_team
 from smoothflow.training.weights import Weights
 
 __all__ = ["Objective", "Settings", "train"]
@@ -47,19 +47,19 @@ def train(module: nn.Module, objective: Objective, settings: Settings) -> FitRes
     the same way. A non-finite step is skipped; many of them send the run back to the best weights
     at half the rate, and in the end stop it.
     """
-    team = current_team()
-    settings = replace(settings, max_seconds=team.agree(settings.max_seconds))
-    bar = progress_bar(settings.progress if team.rank == 0 else False)
+    processes = current_processes()
+    settings = replace(settings, max_seconds=processes.agree(settings.max_seconds))
+    bar = progress_bar(settings.progress if processes.rank == 0 else False)
     users_code = settings.runs_users_code or bool(Description(module).own_parts)
     device = next(module.parameters(), torch.empty(0)).device
     with seeded_run(settings.seed, device, users_code=users_code), torch.enable_grad(), bar as show:
-        run = _Run(module, objective, settings, team, show)
+        run = _Run(module, objective, settings, processes, show)
         try:
             reason = run.until_done()
         except KeyboardInterrupt:
             reason = "interrupted"
             # The other processes stop wherever the signal found them.
-            run.team = team._replace(size=1)
+            run.processes = processes._replace(size=1)
             run.save_checkpoint()
             run.check()
         finally:
@@ -90,13 +90,13 @@ class _Run:
         module: nn.Module,
         objective: Objective,
         settings: Settings,
-        team: Team,
+        processes: ProcessGroup,
         show: Callable[[Check, float], None],
     ) -> None:
         self.module, self.objective, self.settings, self.show = module, objective, settings, show
         if not any(each.requires_grad for each in module.parameters()):
             raise ValueError("the model has no trainable parameters")
-        self.team, self.loss = team, team.averaging(module, objective.loss)
+        self.processes, self.loss = processes, processes.averaging(module, objective.loss)
         self.weights = Weights(module, average=settings.average)
         self.optimizer = make_optimizer(self.weights, settings)
         generator = objective.generator
@@ -104,22 +104,25 @@ class _Run:
         self.tally = Tally(seconds=settings.spent_seconds)
         if settings.checkpoint is not None:
             self.identity = identify(module, settings)
-        if settings.checkpoint is not None and team.agree(Path(settings.checkpoint).exists()):
+        if settings.checkpoint is not None and processes.agree(Path(settings.checkpoint).exists()):
             self.tally, state = read_checkpoint(
                 settings.checkpoint, self.identity, self.weights, self.optimizer, self.generators
             )
             objective.resume(state)
-        if team.rank and settings.draws_apart:
-            draws = torch.randint(2**62, (team.size,), generator=generator)
-            generator.manual_seed(int(draws[team.rank]))
+        if processes.rank and settings.draws_apart:
+            draws = torch.randint(2**62, (processes.size,), generator=generator)
+            generator.manual_seed(int(draws[processes.rank]))
         self.started = time.perf_counter() - self.tally.seconds
-        (self.agreed_seconds,) = team.mean(self.tally.seconds)
+        (self.agreed_seconds,) = processes.mean(self.tally.seconds)
         self.stopping = settings.stopping()
         self.losses: list[float] = []
 
     def seconds(self) -> float:
-        """A team reads one clock, or its members would stop at different steps."""
-        return self.agreed_seconds if self.team.size > 1 else time.perf_counter() - self.started
+        """A group reads one clock, or its processes would stop at different steps."""
+        return self.agreed_seconds if self.processes.size > 1 else self._own_seconds()
+
+    def _own_seconds(self) -> float:
+        return time.perf_counter() - self.started
 
     def until_done(self) -> Reason:
         tally = self.tally
@@ -165,7 +168,7 @@ class _Run:
         loss = self.loss(self.settings.used(tally.steps, seconds))
         if loss.requires_grad:
             loss.backward()
-        value, self.agreed_seconds = self.team.mean(loss.item(), time.perf_counter() - self.started)
+        value, self.agreed_seconds = self.processes.mean(loss.item(), self._own_seconds())
         norm = self.weights.gather_gradients()
         if math.isfinite(value) and math.isfinite(norm):
             average_share = min(1.0, _FORGETTING / (tally.steps + 1))
@@ -227,7 +230,7 @@ class _Run:
         tally = self.tally
         self.module.eval()
         with torch.no_grad():
-            loss = self.team.agree(float(self.objective.validation_loss()))
+            loss = self.processes.agree(float(self.objective.validation_loss()))
         self.module.train()
         if math.isfinite(loss) and loss < tally.best_loss:
             self.weights.keep_as_best()
@@ -255,7 +258,7 @@ class _Run:
 
     def save_checkpoint(self) -> None:
         self.tally.seconds = self.seconds()
-        if self.settings.checkpoint is not None and self.team.rank == 0:
+        if self.settings.checkpoint is not None and self.processes.rank == 0:
             parts = self.tally, self.weights, self.optimizer, self.generators
             write_checkpoint(
                 self.settings.checkpoint, self.identity, *parts, self.objective.state()

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from smoothflow.flows.flow import Flow
+from smoothflow.training.process_group import current_processes
 from smoothflow.training.rows import Cleaner, Rows, counted_rows, require_finite
-from smoothflow.training.team import current_team
 
 # More rows than these would cost time and add no useful precision.
 MOST_VALIDATION_ROWS, _MOST_VALIDATION_ELEMENTS = 20_000, 400_000
@@ -44,7 +44,7 @@ class Source(ABC):
         """Arrays that tell this source from others, or None if its rows change at each reading."""
 
     def rows_per_process(self, size: int) -> float:
-        return size / current_team().size
+        return size / current_processes().size
 
 
 def most_held_out(example: Rows) -> int:
@@ -76,11 +76,11 @@ def split_positions(
 
 def shuffled(chosen: Tensor, size: int, generator: torch.Generator) -> Iterator[Tensor]:
     """This process's share of full batches of `chosen`, in a new order at each pass."""
-    team, size = current_team(), min(size, len(chosen))
+    processes, size = current_processes(), min(size, len(chosen))
     while True:
         order = chosen[torch.randperm(len(chosen), generator=generator)]
         for start in range(0, len(order) - size + 1, size):
-            yield team.share(order[start : start + size])
+            yield processes.share(order[start : start + size])
 
 
 class ArraySource(Source):
@@ -91,7 +91,7 @@ class ArraySource(Source):
         if rows.is_in_memory:
             every = len(self.counted) == len(rows.x)
             require_finite(flow, rows if every else rows.take(self.counted), self.counted)
-        current_team().require_same_rows(len(rows.x))
+        current_processes().require_same_rows(len(rows.x))
 
     def split(self, share: float, generator: torch.Generator) -> tuple[Rows, Rows]:
         most = most_held_out(self.all_rows)

@@ -18,7 +18,7 @@ from smoothflow.tables.models.recipe import Recipe
 from smoothflow.tables.parts import Array
 from smoothflow.tables.splitting import Rows
 from smoothflow.training.objective import Objective
-from smoothflow.training.team import current_team
+from smoothflow.training.process_group import current_processes
 
 _MOST_VALIDATION_ROWS = 4000
 # A short table is repeated up to this many rows, so that each copy hides other inputs.
@@ -43,7 +43,7 @@ class TrainingLoss(Objective):
     def __init__(
         self, model: ColumnModel, rows: Rows, stream: Stream | None, recipe: Recipe, seed: int
     ) -> None:
-        self.model, self.recipe, self.team = model, recipe, current_team()
+        self.model, self.recipe, self.processes = model, recipe, current_processes()
         self.is_noisy = True
         self.generator, self.random = make_generator(seed), np.random.default_rng(seed)
         if model.schema.given:
@@ -73,10 +73,10 @@ class TrainingLoss(Objective):
             shape = len(weights), len(self.plain)
             noise = torch.randn(shape, generator=self.generator, dtype=torch.float32)
             parts[0][:, self.plain] += self.recipe.noise * noise.to(weights.device)
-        *parts, shares = map(self.team.share, batch)
+        *parts, shares = map(self.processes.share, batch)
         rows = Encoded._make(part.T.contiguous() for part in parts)
         scores = self.model.likelihood(rows, rows.inputs)[0]
-        return self._detail_penalty() - (scores @ shares).sum() * (self.team.size / len(weights))
+        return self._detail_penalty() - (scores @ shares).sum() * self.processes.size / len(weights)
 
     def _detail_penalty(self) -> Tensor:
         """A group lasso, which lets a network use fine features only where they clearly help."""

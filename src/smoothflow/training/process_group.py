@@ -1,4 +1,4 @@
-"""The processes that train one model together under torchrun. Otherwise a team has one."""
+"""The processes that train one model together under torchrun. Otherwise there is just one."""
 
 import atexit
 import os
@@ -13,14 +13,14 @@ from smoothflow.atomic import PathLike
 Value = TypeVar("Value")
 
 
-class Team(NamedTuple):
-    """This process's place. Every member must make the same calls in the same order."""
+class ProcessGroup(NamedTuple):
+    """This process's place. Every process must make the same calls in the same order."""
 
     rank: int = 0
     size: int = 1
 
     def agree(self, value: Value) -> Value:
-        """The first member's value."""
+        """The first process's value."""
         box = [value]
         if self.size > 1:
             distributed.broadcast_object_list(box)
@@ -36,11 +36,11 @@ class Team(NamedTuple):
         return [total / self.size for total in totals.tolist()]
 
     def share(self, batch: Tensor) -> Tensor:
-        """This member's rows of a batch that all members hold."""
+        """This process's rows of a batch that all processes hold."""
         return batch[self.rank :: self.size]
 
     def common_seed(self, seed: int | None, checkpoint: PathLike | None = None) -> int | None:
-        """A seed that gives every member, and a run that resumes, the same split of the rows."""
+        """A seed that gives every process, and a run that resumes, the same split of the rows."""
         if seed is None and checkpoint is not None:
             return 0
         if seed is None and self.size > 1:
@@ -54,7 +54,7 @@ class Team(NamedTuple):
     def averaging(
         self, module: nn.Module, loss: Callable[[float], Tensor]
     ) -> Callable[[float], Tensor]:
-        """`loss`, with gradients averaged over the team. All get the first member's weights."""
+        """`loss`, with gradients averaged over the group. All get the first process's weights."""
         if self.size == 1:
             return loss
         # Stages freeze some parameters, and a step that fails reaches none of them.
@@ -72,21 +72,21 @@ class _Loss(nn.Module):
         loss = self.loss(progress)
         if loss.requires_grad:
             return loss
-        # Every member must join the backward pass, or the others would wait for it.
+        # Every process must join the backward pass, or the others would wait for it.
         return loss + 0 * self.unused.sum()
 
 
-def current_team() -> Team:
-    """The team that torchrun started. SMOOTHFLOW_DISTRIBUTED=0 leaves each process to itself."""
+def current_processes() -> ProcessGroup:
+    """The group that torchrun started. SMOOTHFLOW_DISTRIBUTED=0 leaves each process to itself."""
     if not distributed.is_available() or os.environ.get("SMOOTHFLOW_DISTRIBUTED") == "0":
-        return Team()
+        return ProcessGroup()
     if not distributed.is_initialized():
         if int(os.environ.get("WORLD_SIZE", "1")) == 1 or "MASTER_ADDR" not in os.environ:
-            return Team()
+            return ProcessGroup()
         has_cards = torch.cuda.is_available() and distributed.is_nccl_available()
         distributed.init_process_group("cpu:gloo,cuda:nccl" if has_cards else "gloo")
         atexit.register(_leave)
-    return Team(distributed.get_rank(), distributed.get_world_size())
+    return ProcessGroup(distributed.get_rank(), distributed.get_world_size())
 
 
 def _leave() -> None:
