@@ -60,6 +60,12 @@ class Normal(Base):
         return self._empty(batch, generator).normal_(generator=generator).to(self.anchor)
 
 
+def is_plain_normal(base: Base) -> bool:
+    """Whether this is our own normal on vectors, whose density the fused kernels can add."""
+    replaced = vars(base).keys() & {"log_prob", "coordinate_log_prob"}
+    return type(base) is Normal and len(base.shape) == 1 and not replaced
+
+
 @stored("student_t")
 class StudentT(Base):
     """Independent Student-t coordinates, for heavy tails.

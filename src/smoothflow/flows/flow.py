@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from smoothflow.arrays import as_tensor
-from smoothflow.flows.bases import Base
+from smoothflow.flows.bases import Base, is_plain_normal
 from smoothflow.flows.chunks import in_chunks
 from smoothflow.flows.context import ContextReader, Contexts
 from smoothflow.flows.modes import evaluating, frozen_modules, held_statistics
@@ -112,6 +112,8 @@ class Flow(nn.Module):
         """The log density of `x`, of shape `(*batch, *event)`, in the batch shape."""
 
         def score(rows: Tensor, embedded: Tensor | None) -> tuple[Tensor]:
+            if is_plain_normal(self.base):
+                return (self._runner.normal_log_prob(self.layers, rows, embedded),)
             z, log_det = self._encode(rows, embedded)
             return (self.base.log_prob(z) + log_det,)
 

@@ -23,6 +23,7 @@ from smoothflow.training.objective import Objective
 from smoothflow.training.process_group import current_processes, unwrapped
 from smoothflow.training.result import FitResult
 from smoothflow.training.rows import Cleaner, Rows, checked_rows, given_rows
+from smoothflow.training.schedule import Patience
 from smoothflow.training.sources import ArraySource, Source
 from smoothflow.validation import require_count
 
@@ -107,7 +108,7 @@ def fit(
     learning_rate: float | None = None,
     weight_decay: float = 0.01,
     optimizer: str | None = None,
-    patience: int | None = 8,
+    patience: Patience = "auto",
     seed: int | None = None,
     progress: bool | None = None,
     checkpoint: PathLike | None = None,
@@ -129,7 +130,8 @@ def fit(
         learning_rate: the peak rate; by default 3e-3, or 1e-2 for a flow with no networks.
         optimizer: "adamw" or "soap". The default is SOAP for images and fields, else AdamW.
         patience: checks without progress before the fit cools down and ends. None spends the
-            whole budget.
+            whole budget. "auto" is 8 within a budget; without one, the fit ends once further steps
+            would gain only hundredths of a nat.
         seed: makes the fit repeatable, unless `max_seconds` cuts in.
         progress: show a bar; by default on a terminal only.
         checkpoint: a file that is written as the fit goes, and resumed from if it exists.
