@@ -18,4 +18,5 @@ MAKERS = {
     "trends": lambda: fitted(houses(0, 200)[["built", "price"]], given=["built"]),
     "tilt": lambda: fitted(crossed_gaps(600, 0)[1]),
     "classifier": classifier,
+    "detector": lambda: sf.FlowDetector(max_steps=0).fit(houses(0, 100)),
 }

@@ -49,6 +49,7 @@ if TYPE_CHECKING:
     from smoothflow.storage import save as save
     from smoothflow.tables import FlowClassifier as FlowClassifier
     from smoothflow.tables import FlowDensity as FlowDensity
+    from smoothflow.tables import FlowDetector as FlowDetector
     from smoothflow.tables import FlowRegressor as FlowRegressor
     from smoothflow.tables.files.reading import read_table as read_table
     from smoothflow.tables.files.writing import write_table as write_table
@@ -85,6 +86,7 @@ _HOMES = {
     "image_flow": "images",
     "FlowClassifier": "tables",
     "FlowDensity": "tables",
+    "FlowDetector": "tables",
     "FlowRegressor": "tables",
     "TableNotice": "messages",
     "read_table": "tables.files.reading",

@@ -121,3 +121,23 @@ def test_imputing_chosen_columns_leaves_the_other_cells_and_dtypes():
     assert filled[["station", "gusts"]].notna().all(axis=None)
     assert (filled["gusts"] % 1 == 0).all()
     assert filled.where(table.notna()).equals(table)
+
+
+@pytest.mark.parametrize("given", [None, ["shop"]])
+def test_percentiles_do_not_depend_on_units(given):
+    random = np.random.default_rng(0)
+    price, tip = random.normal(400, 100, 1000), random.lognormal(size=1000)
+    table = pd.DataFrame(
+        {
+            "shop": random.choice(["a", "b"], 1000),
+            "price": np.where(random.random(1000) < 0.2, np.nan, price),
+            "tip": np.where(random.random(1000) < 0.4, 0, tip),
+        }
+    )
+    scaled = table.assign(price=1e4 * table["price"], tip=1e-4 * table["tip"])
+    first, second = (fitted(rows).score_table(rows, given=given) for rows in (table, scaled))
+    assert first["percentile"].to_numpy() == pytest.approx(second["percentile"], abs=3)
+    change = np.log(1e4) * ((table["tip"] > 0).astype(int) - table["price"].notna())
+    assert (second["log_density"] - first["log_density"]).to_numpy() == pytest.approx(
+        change, abs=0.2
+    )

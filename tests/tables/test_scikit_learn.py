@@ -14,6 +14,7 @@ EXCEPTIONS = {"check_sample_weight_equivalence_on_dense_data": "repeated rows ch
 @parametrize_with_checks(
     [
         sf.FlowDensity(max_steps=2, random_state=0),
+        sf.FlowDetector(max_steps=2, random_state=0),
         sf.FlowRegressor(max_steps=2, random_state=0),
         sf.FlowClassifier(max_steps=20, random_state=0),
     ],

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from smoothflow.tables import FlowDensity
+from smoothflow.tables import FlowDensity, FlowDetector
 from smoothflow.tables.fingerprints import Origin, row_hashes
 from smoothflow.tables.training_rows import weights_of
 
@@ -21,7 +21,11 @@ class RealRows:
 
     @classmethod
     def of(
-        cls, model: FlowDensity, table: pd.DataFrame, origins: np.ndarray, weights: Any = None
+        cls,
+        model: FlowDensity | FlowDetector,
+        table: pd.DataFrame,
+        origins: np.ndarray,
+        weights: Any = None,
     ) -> Self:
         """Rows of known origins. They take their weights from the fit's column by default."""
         record = model._fitted.record
@@ -45,7 +49,7 @@ class Evidence:
     @classmethod
     def of(
         cls,
-        model: FlowDensity,
+        model: FlowDensity | FlowDetector,
         table: Any,
         *,
         validation: Any = None,

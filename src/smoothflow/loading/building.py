@@ -11,7 +11,15 @@ from smoothflow.migrations.parts import OwnPart, SavedPart
 from smoothflow.storage import STORED_CLASSES, ModelFileError
 
 # Lightest first, so that opening a flow never imports pandas.
-_PACKAGES = ("flows", "training", "lattice", "images", "tables.regressor", "tables.classifier")
+_PACKAGES = (
+    "flows",
+    "training",
+    "lattice",
+    "images",
+    "tables.detector",
+    "tables.regressor",
+    "tables.classifier",
+)
 # A size that no weights show, such as the depth of a family that is saved alone.
 _SPARE_SIZE = 2**16
 

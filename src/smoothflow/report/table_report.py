@@ -13,12 +13,14 @@ from smoothflow.report import checks as plots
 from smoothflow.report import sample_sections
 from smoothflow.report import table_verdict as judge
 from smoothflow.report.comparisons import plot_predictions
+from smoothflow.report.detector_report import detector_page
+from smoothflow.report.drift import drift_section
 from smoothflow.report.formatting import as_written
 from smoothflow.report.page import Page, Picture, Section, Table, Tile, Verdict
 from smoothflow.report.profile import codes_section, profile_section
 from smoothflow.report.radial_section import radial_section
 from smoothflow.report.style import panels
-from smoothflow.tables import FlowClassifier, FlowDensity, FlowRegressor
+from smoothflow.tables import FlowClassifier, FlowDensity, FlowDetector, FlowRegressor
 from smoothflow.tables.errors import row_number
 from smoothflow.tables.fingerprints import Origin
 
@@ -26,7 +28,7 @@ _MOST_COLUMNS_CALIBRATED = 16
 
 
 def write_report(
-    model: FlowDensity | FlowRegressor | FlowClassifier,
+    model: FlowDensity | FlowDetector | FlowRegressor | FlowClassifier,
     table: pd.DataFrame,
     path: str | os.PathLike[str],
     *,
@@ -41,7 +43,7 @@ def write_report(
     """Check a fitted model against a table, write one HTML page, and return its verdict.
 
     Args:
-        model: the fitted model.
+        model: the fitted model. A detector gets a page on its flags and on drift.
         table: the table that it was fitted to, or a new one. The checks use the rows that the model
             was not trained on.
         path: where to write the page.
@@ -56,7 +58,7 @@ def write_report(
         title: the page's heading.
         seed: for the samples and the tests.
     """
-    density = model if isinstance(model, FlowDensity) else model.density_
+    density = model if isinstance(model, FlowDensity | FlowDetector) else model.density_
     evidence = Evidence.of(
         density, table, validation=validation, training=training, sample_weight=sample_weight
     )
@@ -69,7 +71,7 @@ def write_report(
 
 
 def table_page(
-    model: FlowDensity,
+    model: FlowDensity | FlowDetector,
     evidence: Evidence,
     *,
     title: str,
@@ -80,6 +82,12 @@ def table_page(
     seed: int = 0,
 ) -> Page:
     """The page that `write_report` writes. The table may be `sampled_from` this many rows."""
+    if isinstance(model, FlowDetector):
+        if samples is not None or evidence.validation is not None:
+            option = Option("validation" if samples is None else "samples")
+            raise ValueError(Message("The report on a detector takes no ", option))
+        facts: dict[str, Any] = {"footer": footer, "sampled_from": sampled_from, "seed": seed}
+        return detector_page(model, evidence, title=title, show_rows=show_rows, **facts)
     checks = check_table(model, evidence, samples=samples, seed=seed)
     sections = [
         drift_section(checks.drift),
@@ -136,22 +144,6 @@ def _tiles(checks: TableChecks) -> list[Tile]:
         hint = f"{valid.real_invalid:.1%} of real rows"
         tiles.append(Tile("Invalid samples", f"{valid.samples_invalid:.1%}", hint))
     return tiles
-
-
-def drift_section(drift: pd.DataFrame | None) -> Section:
-    """The columns that changed, if any did."""
-    if drift is None or not drift["drifted"].any():
-        return Section("Drift", [])
-    rows = [
-        [name, change, f"{margin:.1%}", f"{relation:.1%}"]
-        for name, _, change, margin, relation, _ in drift[drift["drifted"]].itertuples()
-    ]
-    text = (
-        "These columns differ from the rows of the fit, the worst first. A margin is a column's "
-        "own distribution, and a relation is how it goes with the others. Each change is a share "
-        "of the rows."
-    )
-    return Section("Drift", [text, Table(["column", "changed in", "margin", "relation"], rows)])
 
 
 def _predictions(model: FlowDensity, checks: TableChecks) -> Section:

@@ -8,13 +8,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-import pandas as pd
-
 from smoothflow.diagnostics.calibration import Calibration
 from smoothflow.diagnostics.rows import Evidence
 from smoothflow.diagnostics.table import TableChecks
 from smoothflow.messages import Message, Option, listed
 from smoothflow.report import sample_verdict
+from smoothflow.report.drift import judge_drift
 from smoothflow.report.page import Finding, Verdict
 from smoothflow.tables import FlowDensity
 from smoothflow.tables.fingerprints import Origin
@@ -158,18 +157,6 @@ def judge_gain(gain: float, baseline: str) -> Finding:
         f"It is {-gain:.2f} nats per held-out row worse than {baseline}. Train for longer, or "
         "check the columns' kinds.",
     )
-
-
-def judge_drift(drift: pd.DataFrame) -> Finding:
-    """Are the new rows like those of the fit? `drift` is the answer of the model's method."""
-    moved, unrelated = (drift.index[drift["change"] == kind] for kind in ("margin", "relation"))
-    if not drift["drifted"].any():
-        return Finding("good", "No column has drifted since the fit.", "drift")
-    sentences = [f"The distribution of {listed(moved)} has changed."] * (len(moved) > 0)
-    sentences += [f"The relation of {listed(unrelated)} to other columns has changed."] * (
-        len(unrelated) > 0
-    )
-    return Finding("warning", " ".join(sentences), "drift")
 
 
 def miscalibrated(columns: Mapping[str, Calibration]) -> list[str]:

@@ -10,12 +10,14 @@ from smoothflow.lazy import lazy_names
 if TYPE_CHECKING:
     from smoothflow.tables.classifier import FlowClassifier as FlowClassifier
     from smoothflow.tables.density import FlowDensity as FlowDensity
+    from smoothflow.tables.detector import FlowDetector as FlowDetector
     from smoothflow.tables.regressor import FlowRegressor as FlowRegressor
 
 
 _HOMES = {
     "FlowClassifier": "classifier",
     "FlowDensity": "density",
+    "FlowDetector": "detector",
     "FlowRegressor": "regressor",
 }
 

@@ -16,9 +16,9 @@ from smoothflow.families import Family
 from smoothflow.flows import Flow
 from smoothflow.messages import Message, Option, listed, notify
 from smoothflow.storage import stored
-from smoothflow.tables.estimator import RandomState, TableEstimator, make_random
+from smoothflow.tables.estimator import RandomState, TableEstimator, make_random, table_to_fit
 from smoothflow.tables.fingerprints import Origin, row_hashes
-from smoothflow.tables.fitting import Fitted, fit_table
+from smoothflow.tables.fitting import STOP_REASONS, Fitted, fit_table
 from smoothflow.tables.frames import Names, as_frame, as_table
 from smoothflow.tables.models.interface import TableModel
 from smoothflow.tables.models.row_model import RowModel
@@ -28,18 +28,8 @@ from smoothflow.tables.questions.posterior import accuracy
 from smoothflow.tables.schema.categorical import RARE, Categorical
 from smoothflow.tables.schema.planning import make_request
 from smoothflow.tables.schema.spelling import SpelledNumbers
-from smoothflow.tables.splitting import Budget
 from smoothflow.tables.training_rows import Data, worth_of
-from smoothflow.training.process_group import current_processes
 from smoothflow.validation import require_count
-
-_STOP_REASONS = {
-    "converged": "the held-out rows stopped improving",
-    "max_steps": "its steps were used up",
-    "max_seconds": "its time was used up",
-    "diverged": "it kept diverging, so the best weights so far were kept",
-    "interrupted": "it was interrupted, so the best weights so far were kept",
-}
 
 
 @stored("flow_density")
@@ -129,22 +119,8 @@ class FlowDensity(DensityMixin, TableEstimator):
                 a common word, from the stream's first frames too.
             checkpoint: a file that is written as the fit goes, and resumed from if it exists.
         """
-        random, processes = make_random(self.random_state), current_processes()
-        # A resumed fit must hold out the same rows.
-        seed = 0 if checkpoint and self.random_state is None else int(random.integers(2**31))
-        budget = Budget(
-            max_seconds=self.max_seconds,
-            max_steps=self.max_steps,
-            seed=processes.agree(seed),
-            checkpoint=checkpoint,
-            progress=self.progress,
-            device=open_device(self.device),
-        )
-        table = as_table(X)
-        if table.empty:
-            raise ValueError(f"The table is empty: it has no {'columns' if len(table) else 'rows'}")
-        processes.require_same_rows(len(table))
-        names = Names.of(X, table)
+        random = make_random(self.random_state)
+        budget, (table, names) = self._budget(random, checkpoint), table_to_fit(X)
         request = make_request(
             names.names,
             columns=self.columns,
@@ -179,10 +155,7 @@ class FlowDensity(DensityMixin, TableEstimator):
 
     def _adopt(self, fitted: Fitted, random: np.random.Generator | None) -> None:
         self._fitted, self._random, schema = fitted, random, fitted.model.schema
-        self.n_features_in_ = len(fitted.names.names)
-        self.__dict__.pop("feature_names_in_", None)
-        if fitted.names.labelled == fitted.names.names:
-            self.feature_names_in_ = np.array(fitted.names.names, dtype=object)
+        self._name_features(fitted.names)
         self.columns_ = schema.in_table_order(schema.modelled)
         self.given_ = schema.in_table_order(range(schema.given))
         self.types_, self.relations_ = schema.summary(), schema.relation_summary()
@@ -193,7 +166,7 @@ class FlowDensity(DensityMixin, TableEstimator):
         self.history_ = pd.DataFrame(
             fitted.result.history, columns=["step", "seconds", "training_loss", "validation_loss"]
         )
-        self.stop_reason_ = _STOP_REASONS[fitted.result.reason]
+        self.stop_reason_ = STOP_REASONS[fitted.result.reason]
         self.notices_ = [
             f"Left out {name!r}: {reason}."
             for name, reason in schema.left_out.items()
@@ -241,6 +214,8 @@ class FlowDensity(DensityMixin, TableEstimator):
     ) -> pd.DataFrame:
         """Each row's `log_density` and its `percentile` among held-out rows; low is strange.
 
+        Rank rows by the percentile, which does not depend on the columns' units.
+
         With `given`, the other columns are scored given those. With `blame`, `blamed_column` names
         the cell that is most surprising given all the others, beside its `blamed_value`, its
         `expected_value` and its `surprise` in nats.
@@ -250,12 +225,15 @@ class FlowDensity(DensityMixin, TableEstimator):
         fixed = [index for index in schema.positions(given) if index >= schema.given]
         if fixed:
             found, effective = scores.log_density_given(model, values, fixed)
-            reference = scores.quantiles_given(model, self._fitted.contexts, fixed)
+            reference = scores.quantiles_given(
+                model, self._fitted.units, self._fitted.contexts, fixed
+            )
         else:
             found, effective = scores.log_density(model, values), np.zeros(0)
             reference = self._fitted.quantiles
+        ranked = scores.without_units(model, self._fitted.units, values, found, fixed)
         result = pd.DataFrame(
-            {"log_density": found, "percentile": 100 * reference.share_below(found)}
+            {"log_density": found, "percentile": 100 * reference.share_below(ranked)}
         )
         if blame:
             blamed, more = scores.blame(model, values, np.setdiff1d(schema.modelled, fixed))

@@ -11,6 +11,7 @@ from smoothflow.storage import stored
 from smoothflow.tables.fingerprints import TrainingRecord
 from smoothflow.tables.frames import Names
 from smoothflow.tables.models.baseline import baseline_name, baseline_scores
+from smoothflow.tables.models.column_model import ColumnModel
 from smoothflow.tables.models.column_training import fit_columns
 from smoothflow.tables.models.interface import TableModel
 from smoothflow.tables.models.row_model import ROW_MODELS, fit_rows
@@ -18,13 +19,22 @@ from smoothflow.tables.parts import Array, Part
 from smoothflow.tables.questions.augmentation import with_unbiased_fills
 from smoothflow.tables.questions.drift import Histograms
 from smoothflow.tables.questions.percentiles import ScoreQuantiles, made_up_contexts
+from smoothflow.tables.questions.scores import without_units
+from smoothflow.tables.questions.units import Units
 from smoothflow.tables.schema.categorical import Categorical
 from smoothflow.tables.schema.planning import Request
 from smoothflow.tables.splitting import Budget
 from smoothflow.tables.training_rows import Data, split
 from smoothflow.training.result import FitResult
 
-_MOST_ROWS_SCORED = 20_000
+_MOST_ROWS_SCORED, _ROWS_FOR_UNITS = 20_000, 2000
+STOP_REASONS = {
+    "converged": "the held-out rows stopped improving",
+    "max_steps": "its steps were used up",
+    "max_seconds": "its time was used up",
+    "diverged": "it kept diverging, so the best weights so far were kept",
+    "interrupted": "it was interrupted, so the best weights so far were kept",
+}
 
 
 @stored("table_fit")
@@ -43,6 +53,7 @@ class Fitted(Part):
     contexts: Array
     record: TrainingRecord
     histograms: Histograms | None = None
+    units: Units | None = None
 
 
 def fit_table(
@@ -78,6 +89,9 @@ def fit_table(
     # A model of one column has nothing more to be given, and so needs no contexts.
     given = scored.values[:, : schema.given * (len(schema.modelled) > 1)]
     is_category = [isinstance(column, Categorical) for column in schema.columns]
+    units = None
+    if isinstance(fitted, ColumnModel):
+        units = Units.of(fitted, rows.thinned(_ROWS_FOR_UNITS).values)
     return Fitted(
         model=fitted,
         names=names,
@@ -90,7 +104,8 @@ def fit_table(
             "baseline_name": baseline_name(schema),
             "gain": float(mean - baseline),
         },
-        quantiles=ScoreQuantiles.of(scores),
+        quantiles=ScoreQuantiles.of(without_units(fitted, units, scored.values, scores)),
+        units=units,
         contexts=made_up_contexts(given, is_category),
         record=parts.record,
         histograms=Histograms.of(fitted, rows.values, held_out.values, worth=parts.worth),

@@ -39,7 +39,10 @@ class Rows(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Budget:
-    """The means and limits of a fit. Its clock starts at once, so inference counts too."""
+    """The means and limits of a fit. Its clock starts at once, so inference counts too.
+
+    `default_seconds` replaces what a fit with no limits aims at.
+    """
 
     max_seconds: float | None
     max_steps: int | None
@@ -47,6 +50,7 @@ class Budget:
     progress: bool | None
     device: torch.device
     checkpoint: PathLike | None
+    default_seconds: float | None = None
     started: float = field(default_factory=time.perf_counter)
 
     def __post_init__(self) -> None:

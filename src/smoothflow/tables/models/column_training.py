@@ -96,7 +96,7 @@ def fit_columns(
     objective = ColumnLikelihood(model, rows, stream, held_out, recipe, budget.seed)
     max_steps = budget.max_steps
     if max_steps is None and budget.max_seconds is None:
-        max_steps = int(DEFAULT_SECONDS / _step_seconds(model, recipe))
+        max_steps = int((budget.default_seconds or DEFAULT_SECONDS) / _step_seconds(model, recipe))
         max_steps = min(max(_FEWEST_STEPS, max_steps), recipe.most_steps)
     settings = Settings(
         max_seconds=budget.seconds_left(),

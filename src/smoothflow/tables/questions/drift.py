@@ -4,6 +4,7 @@ Every test compares counts of new rows with counts of real old ones, so the mode
 no alarm.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -12,6 +13,7 @@ import pandas as pd
 from scipy.stats import hypergeom
 
 from smoothflow.storage import stored
+from smoothflow.tables.models.column_model import ColumnModel
 from smoothflow.tables.models.interface import TableModel
 from smoothflow.tables.parts import Array, Part
 from smoothflow.tables.questions import scores
@@ -36,7 +38,7 @@ class Histograms(Part):
     A numeric column's bins lie between its `cuts`, and a categorical one has a bin for each word.
     The last bin is for gaps. `levels` and `scores` count rows that the model was not trained on;
     `scores` has bins of their log density, between `score_cuts`. One row is `worth` so many
-    independent ones.
+    independent ones. The `exempt` columns may change freely.
     """
 
     cuts: list[Array | None]
@@ -45,16 +47,25 @@ class Histograms(Part):
     score_cuts: Array
     scores: Array
     worth: float
+    exempt: list[int]
 
     @classmethod
-    def of(cls, model: TableModel, rows: Array, held_out: Array, *, worth: float = 1.0) -> Self:
+    def of(
+        cls,
+        model: TableModel,
+        rows: Array,
+        held_out: Array,
+        *,
+        worth: float = 1.0,
+        exempt: Sequence[int] = (),
+    ) -> Self:
         """The histograms of the fit's `rows`, and of those that it `held_out`."""
         rows, held_out = _some(rows, _MOST_ROWS_COUNTED), _some(held_out, _MOST_ROWS_CALIBRATED)
         cuts = [
             None if isinstance(column, Categorical) else _cuts(cells)
             for column, cells in zip(model.schema.columns, rows.T, strict=True)
         ]
-        found = scores.log_density(model, held_out)
+        found = _scores(model, held_out, exempt)
         score_cuts = _cuts(found)
         return cls(
             cuts=cuts,
@@ -63,6 +74,7 @@ class Histograms(Part):
             score_cuts=score_cuts,
             scores=_counts(found, score_cuts),
             worth=worth,
+            exempt=list(exempt),
         )
 
 
@@ -81,14 +93,17 @@ def drift(
         np.ones(size),
     )
     blamed, is_row_odd = np.zeros(size), False
+    exempt = [] if old is None else old.exempt
     tests = size + len(schema.modelled) + 1
     if len(values):
         if old is None:
             samples = scores.own_samples(model, values[:, : schema.given], 500)
             old = Histograms.of(model, samples, samples)
         counted, tested = _some(values, _MOST_ROWS_COUNTED), _some(values, _MOST_ROWS_CALIBRATED)
-        levels, found = _levels(model, tested), scores.log_density(model, tested)
+        levels, found = _levels(model, tested), _scores(model, tested, old.exempt)
         for index, counts in enumerate(_margins(model, old.cuts, counted)):
+            if index in old.exempt:
+                continue
             margin[index], margin_p[index] = _difference(
                 old.worth * old.margins[index], worth * counts, ordered=old.cuts[index] is not None
             )
@@ -107,6 +122,7 @@ def drift(
         # A column that lost its relations shows in the levels of those that follow it in the
         # model's order. Redrawing it mends them all, so it takes the blame.
         blamed = _blame(model, tested[np.argsort(found)[: min(_ROWS_BLAMED, len(found) // 3 + 1)]])
+        blamed[exempt] = 0.0
         culprit = int(np.argmax(blamed))
         if not has_moved.any() and (is_row_odd or blamed[culprit] > 2 * blamed.mean()):
             relation[culprit] = max(relation.max(), change)
@@ -124,7 +140,16 @@ def drift(
     )
     # A moved margin also moves those of the columns that depend on it, but by less.
     severity = np.select([has_moved, is_unrelated], [margin, blamed], -answer["p_value"])
-    return answer.iloc[np.lexsort((-margin, -severity, ~is_unrelated & ~has_moved, ~has_moved))]
+    order = np.lexsort((-margin, -severity, ~is_unrelated & ~has_moved, ~has_moved))
+    return answer.iloc[order[~np.isin(order, exempt)]]
+
+
+def _scores(model: TableModel, rows: Array, exempt: Sequence[int]) -> Array:
+    """The rows' log densities, without those of the `exempt` columns' own cells."""
+    if not exempt:
+        return scores.log_density(model, rows)
+    assert isinstance(model, ColumnModel)
+    return np.asarray(model.cell_scores(rows) @ ~np.isin(model.schema.modelled, exempt))
 
 
 def _some(rows: Array, most: int) -> Array:
@@ -198,4 +223,4 @@ def _blame(model: TableModel, rows: Array) -> Array:
     found = scores.blame(model, rows, np.array(schema.modelled))[0]
     surprises = found["surprise"].clip(0, _LARGEST_SURPRISE).fillna(0.0)
     totals = surprises.groupby(found["blamed_column"]).sum()
-    return np.asarray(totals.reindex(schema.names, fill_value=0.0))
+    return np.array(totals.reindex(schema.names, fill_value=0.0))

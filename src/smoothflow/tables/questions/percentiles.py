@@ -12,7 +12,10 @@ from smoothflow.storage import stored
 from smoothflow.tables.parts import Array, Part
 
 _MOST_BLOCKS = 400
-_TAIL_ROWS = 50
+_TAIL_ROWS, _LEAST_EXACT_ROWS = 50, 10
+# Deeper in the tail than this many factors of e, a share falls only as a power of the score. It
+# would otherwise reach zero, and the strangest rows would tie.
+_DEEP = 6.0
 _CONTEXTS, _MOST_CONTEXT_CELLS = 500, 20_000
 _ROWS_PER_CONTEXT_QUANTILE = 10
 
@@ -31,8 +34,11 @@ class ScoreQuantiles(Part):
     tail: float
 
     @classmethod
-    def of(cls, scores: Array) -> Self:
-        """The summary of some rows' scores, which is finest in the lower tail."""
+    def of(cls, scores: Array, *, exact_at: float | None = None) -> Self:
+        """The summary of some rows' scores, which is finest in the lower tail.
+
+        It parts these very rows at the share `exact_at`, if enough of them lie below that.
+        """
         ordered = np.sort(scores[np.isfinite(scores)])
         if not len(ordered):
             return cls(scores=np.zeros(1), shares=np.full(1, 0.5), tail=1.0)
@@ -48,16 +54,30 @@ class ScoreQuantiles(Part):
         lowest = ordered[: max(2, min(_TAIL_ROWS, len(ordered) // 5))]
         # The median excess gives an exponential tail's scale, whatever a few wild rows do.
         tail = np.median(lowest[-1] - lowest) / np.log(2)
-        return cls(
-            scores=points,
-            shares=(np.cumsum(counts) - counts / 2) / len(ordered),
-            tail=float(f"{tail:.2g}") or 1.0,
-        )
+        shares = (np.cumsum(counts) - counts / 2) / len(ordered)
+        below = round((exact_at or 0) * len(ordered))
+        if exact_at and below >= _LEAST_EXACT_ROWS and ordered[below - 1] < ordered[below]:
+            cut = ordered[below - 1 : below + 1].mean()
+            agrees = (points - cut) * (shares - exact_at) > 0
+            points, shares = (
+                np.sort(np.r_[points[agrees], cut]),
+                np.sort(np.r_[shares[agrees], exact_at]),
+            )
+        return cls(scores=points, shares=shares, tail=float(f"{tail:.2g}") or 1.0)
+
+    def score_at(self, share: float) -> float:
+        """The score below which this share of ordinary rows lies."""
+        if share >= self.shares[0]:
+            return float(np.interp(share, self.shares, self.scores))
+        depth = np.log(self.shares[0] / share)
+        depth = depth if depth < _DEEP else _DEEP * np.exp(depth / _DEEP - 1)
+        return float(self.scores[0] - self.tail * depth)
 
     def share_below(self, scores: Array) -> Array:
         """The share of ordinary rows that score lower, from 0 to 1; NaN for NaN."""
         inside = np.interp(scores, self.scores, self.shares)
-        below = np.exp(np.minimum(scores - self.scores[0], 0) / self.tail)
+        depth = np.maximum(self.scores[0] - scores, 0) / self.tail
+        below = np.exp(-np.minimum(depth, _DEEP) - _DEEP * np.log(np.maximum(depth / _DEEP, 1)))
         last_step = np.ptp(self.scores[-2:]) or self.tail
         above = np.exp(np.minimum(self.scores[-1] - scores, 0) / last_step)
         return np.where(above < 1, 1 - (1 - inside) * above, inside * below)

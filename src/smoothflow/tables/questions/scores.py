@@ -1,5 +1,7 @@
 """How likely rows are, also given some of their cells, and which cell is to blame."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
@@ -11,6 +13,7 @@ from smoothflow.tables.parts import Array
 from smoothflow.tables.questions.imputation import best_value
 from smoothflow.tables.questions.percentiles import ScoreQuantiles
 from smoothflow.tables.questions.posterior import complete, distinct_rows, weigh
+from smoothflow.tables.questions.units import Units
 from smoothflow.tables.schema.columns import Numeric
 
 # Weighing a cell takes a hundred passes through the row, so wider tables get a shortlist.
@@ -49,14 +52,30 @@ def log_density_given(model: TableModel, values: Array, given: list[int]) -> tup
     return np.where(model.schema.is_impossible(values), -np.inf, scores), effective
 
 
-def quantiles_given(model: TableModel, contexts: Array, given: list[int]) -> ScoreQuantiles:
+def without_units(
+    model: TableModel, units: Units | None, values: Array, scores: Array, given: Sequence[int] = ()
+) -> Array:
+    """Log densities, of all cells but the `given` ones, as they rank in any units.
+
+    A whole-row flow needs no `units`, since all its rows have the same. Format 1 has none either.
+    """
+    if units is None:
+        return scores
+    is_scored = ~np.isin(model.schema.modelled, given)
+    return np.asarray(scores - units.of_cells(model.schema, values) @ is_scored)
+
+
+def quantiles_given(
+    model: TableModel, units: Units | None, contexts: Array, given: list[int]
+) -> ScoreQuantiles:
     """How the model's own samples score given these columns. The same call gives the same answer.
 
     `contexts` holds values of the columns that the model is itself conditioned on.
     """
     count = int(np.clip(_REFERENCE_CELLS // len(model.schema.columns), 200, _REFERENCE_ROWS))
     drawn = own_samples(model, contexts, count)
-    return ScoreQuantiles.of(log_density_given(model, drawn, given)[0])
+    found = log_density_given(model, drawn, given)[0]
+    return ScoreQuantiles.of(without_units(model, units, drawn, found, given))
 
 
 def own_samples(model: TableModel, contexts: Array, count: int) -> Array:
@@ -70,22 +89,9 @@ def own_samples(model: TableModel, contexts: Array, count: int) -> Array:
 
 
 def blame(model: TableModel, values: Array, candidates: Array) -> tuple[pd.DataFrame, Array]:
-    """Each row's most surprising cell among the `candidates`, and the effective particles.
-
-    A cell's surprise is the gain in the row's log density, on average, when that cell is redrawn
-    given all the others. It has no units, and no column comes first.
-    """
+    """Each row's most surprising cell among the `candidates`, and the effective particles."""
     schema = model.schema
-    culprits = np.empty(len(values), dtype=np.int64)
-    surprises, expected, effective = np.empty((3, len(values)))
-    size = max(1, _NUMBERS_PER_CHUNK // (len(candidates) * values.shape[1]))
-    for rows in chunks(len(values), size):
-        suspects = _shortlist(model, values[rows], candidates)
-        results = _weigh_cells(model, values[rows], suspects)
-        worst = np.arange(len(suspects)), np.argmax(results[0], axis=1)
-        culprits[rows] = suspects[worst]
-        surprises[rows], expected[rows], effective[rows] = (each[worst] for each in results)
-
+    culprits, surprises, expected, effective = worst_cells(model, values, candidates)
     held, best = np.empty((2, len(values)), dtype=object)
     for index in np.unique(culprits):
         column, rows_blamed = schema.columns[index], culprits == index
@@ -98,6 +104,24 @@ def blame(model: TableModel, values: Array, candidates: Array) -> tuple[pd.DataF
         "surprise": surprises,
     }
     return pd.DataFrame(answers), effective
+
+
+def worst_cells(model: TableModel, values: Array, candidates: Array) -> tuple[Array, ...]:
+    """The columns that `blame` names, their surprises and expected values, and the particles.
+
+    A cell's surprise is the gain in the row's log density, on average, when that cell is redrawn
+    given all the others. It has no units, and no column comes first.
+    """
+    culprits = np.empty(len(values), dtype=np.int64)
+    surprises, expected, effective = np.empty((3, len(values)))
+    size = max(1, _NUMBERS_PER_CHUNK // (len(candidates) * values.shape[1]))
+    for rows in chunks(len(values), size):
+        suspects = _shortlist(model, values[rows], candidates)
+        results = _weigh_cells(model, values[rows], suspects)
+        worst = np.arange(len(suspects)), np.argmax(results[0], axis=1)
+        culprits[rows] = suspects[worst]
+        surprises[rows], expected[rows], effective[rows] = (each[worst] for each in results)
+    return culprits, surprises, expected, effective
 
 
 def _one_at_a_time(model: TableModel, values: Array, suspects: Array) -> tuple[Array, Array, Array]:

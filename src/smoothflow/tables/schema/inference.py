@@ -50,7 +50,7 @@ def infer_column(
     if kinds & {"categorical", "boolean"}:
         return _categorical(cells, declared)
     try:
-        parsed = _parsed(cells, kinds)
+        parsed = parse_as_declared(cells, kinds)
     except CellError as error:
         if not kinds and (reason := _why_codes(cells)):
             return _with_reason(_categorical(cells, declared), reason)
@@ -64,7 +64,7 @@ def infer_column(
         return "it is empty"
     facts["reason"] = "as declared" if kinds else parsed.reason
     if not kinds and parsed.nature == "numbers":
-        if _are_long_codes(parsed.values):
+        if are_long_codes(parsed.values):
             reason = "its integers are too long to be amounts"
             return _with_reason(_categorical(cells, declared), reason)
         if np.isin(values[present], (0, 1)).all() and np.ptp(values[present]) == 1:
@@ -112,7 +112,7 @@ def _with_other_kinds(error: CellError, name: str) -> CellError:
     return type(error)(Message(*parts, file=problem.file, row=problem.row, column=problem.column))
 
 
-def _parsed(cells: pd.Series, kinds: set[str]) -> Parsed:
+def parse_as_declared(cells: pd.Series, kinds: set[str]) -> Parsed:
     """The cells as what their declared kinds need, or else as what most of them are."""
     if kinds and cells.dtype.kind in "biuf":
         return parse(cells, nature="times" if "timestamp" in kinds else "numbers")
@@ -143,7 +143,7 @@ def _are_dates(values: Array) -> bool:
     return bool(crosses and is_enough and 1800 <= np.median(years) <= 2200)
 
 
-def _are_long_codes(numbers: pd.Series) -> bool:
+def are_long_codes(numbers: pd.Series) -> bool:
     """Whether integers are beyond float64, which would merge them. A lone one is a fill value."""
     if numbers.dtype.kind not in "iu":
         return False

@@ -1,0 +1,1 @@
+"""What `FlowDetector` adds to the table model."""

@@ -1,0 +1,133 @@
+"""One measure of how strange a row is, from a coarse view of it and a sharp one.
+
+    strangeness = distance + 1.5 log(1 + max(surprise − 2, 0))
+
+`distance` is from the crowd of the model's samples. `surprise` is that of the row's worst cells,
+each given those before it. Both count from the median row, in steps that reach the strangest tenth.
+A mild surprise says little, since any row has one. A great one is sure to be an error, but how
+great it is shows only how tight the broken relation was, hence the logarithm.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.special import logsumexp
+from scipy.stats import mannwhitneyu
+
+from smoothflow.storage import stored
+from smoothflow.tables.detection.distance import SAMPLES, UNHEARD_OF, Crowd, Distances
+from smoothflow.tables.models.column_model import ColumnModel
+from smoothflow.tables.parts import Array, Part
+from smoothflow.tables.questions.scores import own_samples
+from smoothflow.tables.questions.units import Units
+
+_MILD_SURPRISE, _WEIGHT_OF_SURPRISE = 2.0, 1.5
+# A surprise beyond that of all but this share of the rows is something new, and counts in full.
+_RARE_SHARE, _WEIGHT_OF_NEWS = 0.001, 0.5
+_GREAT_SURPRISE = 4.0
+# In nats. Cells within about this much of the worst one add to a row's surprise.
+_SOFTNESS = 2.0
+# The least steps, in deviations and in nats, for a table in which most rows are alike.
+_LEAST_STEPS = np.array([0.05, 0.5])
+
+
+class Judged(NamedTuple):
+    """Each row's `strangeness`, whether it `is_far` out, and its `farthest` cell's column.
+
+    That cell `is_unheard_of` if no other could excuse it, as with a new word.
+    """
+
+    strangeness: Array
+    is_far: Array
+    farthest: Array
+    is_unheard_of: Array
+
+
+@stored("detector_judge")
+@dataclass(kw_only=True, eq=False)
+class Judge(Part):
+    """What the two views are measured against.
+
+    Args:
+        usual_cells: the median score of each column's cells, without units.
+        medians, steps: of the distance and of the surprise.
+        rare_surprise: that which few rows of the fit reached, in steps.
+        far: the squared distance from the columns' middles beyond which a row is far out.
+    """
+
+    crowd: Crowd
+    units: Units
+    usual_cells: Array
+    medians: Array
+    steps: Array
+    rare_surprise: float
+    far: float
+
+    @classmethod
+    def of(
+        cls, model: ColumnModel, units: Units, rows: Array, trained: Array
+    ) -> tuple[Self, Array]:
+        """The judge for the rows of a fit, and how strange those would be if they were new."""
+        schema = model.schema
+        crowd = Crowd.of(schema, rows, own_samples(model, np.zeros((0, 0)), SAMPLES))
+        cells = model.cell_scores(rows) - units.of_cells(schema, rows)
+        usual_cells = np.median(cells, axis=0).round(2)
+        surprise = _as_if_new(_surprise(usual_cells - cells), trained)
+        views = np.column_stack([crowd.distances(schema, rows).crowd, surprise])
+        medians, outer = np.quantile(views, [0.5, 0.9], axis=0).round(3)
+        steps = np.maximum(outer - medians, _LEAST_STEPS)
+        views = (views - medians) / steps
+        central = crowd.distances(schema, crowd.samples).cells.sum(axis=1)
+        judge = cls(
+            crowd=crowd,
+            units=units,
+            usual_cells=usual_cells,
+            medians=medians,
+            steps=steps,
+            rare_surprise=max(round(np.quantile(views[:, 1], 1 - _RARE_SHARE), 1), _GREAT_SURPRISE),
+            far=float(np.quantile(central, 0.99)),
+        )
+        return judge, judge._combined(*views.T)
+
+    def __call__(self, model: ColumnModel, values: Array) -> Judged:
+        found = self.crowd.distances(model.schema, values)
+        cells = model.cell_scores(values) - self.units.of_cells(model.schema, values)
+        views = np.column_stack([found.crowd, _surprise(self.usual_cells - cells)])
+        distance, surprise = ((views - self.medians) / self.steps).T
+        farthest = np.argmax(found.cells + 1e3 * found.extreme, axis=1)
+        return Judged(
+            strangeness=self._combined(distance, surprise),
+            is_far=self._is_far(found, surprise),
+            farthest=farthest,
+            is_unheard_of=np.any(found.extreme & (found.cells >= UNHEARD_OF), axis=1),
+        )
+
+    def _combined(self, distance: Array, surprise: Array) -> Array:
+        beyond_mild = np.log1p(np.maximum(surprise - _MILD_SURPRISE, 0))
+        news = np.maximum(surprise - self.rare_surprise, 0)
+        return np.asarray(distance + _WEIGHT_OF_SURPRISE * beyond_mild + _WEIGHT_OF_NEWS * news)
+
+    def _is_far(self, found: Distances, surprise: Array) -> Array:
+        """Marks the rows with an extreme cell, or with many outer ones that do go together."""
+        is_outer = (found.cells.sum(axis=1) > self.far) & (surprise < _GREAT_SURPRISE)
+        return np.asarray(found.extreme.any(axis=1) | is_outer)
+
+
+def _surprise(cells: Array) -> Array:
+    return np.asarray(_SOFTNESS * logsumexp(cells / _SOFTNESS, axis=1))
+
+
+def _as_if_new(surprise: Array, trained: Array) -> Array:
+    """The surprises, with those of the `trained` rows stretched to match the held-out rows'.
+
+    A model is less surprised by rows that it has learned from. The held-out rows are too few to
+    show the far tail themselves, but enough to show by how much.
+    """
+    old, new = surprise[trained], surprise[~trained]
+    if min(len(old), len(new)) < 10 or mannwhitneyu(new, old, alternative="greater").pvalue > 0.02:
+        return surprise
+    levels = np.linspace(0.5, 0.97, 20)
+    before, after = np.quantile(old, levels), np.quantile(new, levels)
+    stretch = np.clip(after.std() / before.std(), 1, 3) if before.std() else 1.0
+    return np.where(trained, after.mean() + stretch * (surprise - before.mean()), surprise)
