@@ -19,6 +19,7 @@ from typing import Any, Self
 # Every other keyword has the flag of its own name, with hyphens.
 _FLAGS = {
     "bounds": "bound",
+    "ignore_relations": "ignore-relation",
     "label": "class",
     "levels": "quantiles",
     "n": "rows",

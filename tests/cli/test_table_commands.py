@@ -123,3 +123,23 @@ def test_demo_ends_with_the_page(smoothflow, tmp_path):
     for heading in ("Columns", "Pairs of columns", "Calibration", "Least likely rows", "Training"):
         assert f"<h2>{heading}</h2>" in page
     assert outcome.err.splitlines()[-1].endswith("penguins.html")
+
+
+def test_sample_within_ranges_and_sets(smoothflow, penguin_model):
+    where = ["body_mass_g=4000..4500", "year=2008..", "island=Dream", "island=Biscoe"]
+    options = [word for text in where for word in ("--where", text)]
+    table = smoothflow("sample", penguin_model, "-n", 60, "--seed", 0, *options).table
+    assert table["body_mass_g"].between(4000, 4500).all() and table["body_mass_g"].nunique() > 5
+    assert table["year"].min() == 2008 and set(table["island"]) == {"Dream", "Biscoe"}
+
+
+def test_fit_lists_its_relations_and_can_leave_them_out(smoothflow, tmp_path):
+    parts = np.random.default_rng(0).integers(1, 500, (2, 200))
+    table = pd.DataFrame({"net": parts[0], "tax": parts[1], "gross": parts.sum(axis=0)})
+    table.to_csv(tmp_path / "t.csv", index=False)
+    command = "fit", tmp_path / "t.csv", "-o", tmp_path / "model", "--max-steps", 1
+    printed = smoothflow(*command).out
+    relation = sf.load(tmp_path / "model").relations_.set_index("kind")["relation"]["sum"]
+    assert relation in printed
+    assert relation not in smoothflow(*command, "--ignore-relation", relation).out
+    assert "exceptions" not in smoothflow(*command, "--no-relations").out

@@ -12,11 +12,20 @@ if TYPE_CHECKING:
     from smoothflow.jobs.table_report import Report
     from smoothflow.tables import FlowDensity
 
+_MOST_RELATIONS = 30
+
 
 def print_fit(model: FlowDensity) -> None:
-    """Print the inferred columns and the held-out log-likelihood."""
+    """Print the inferred columns, their relations and the held-out log-likelihood."""
     notice(f"Training stopped: {model.stop_reason_}.")
     print_table(*column_rows(model.types_))
+    if len(relations := model.relations_[["relation", "support", "exceptions"]]):
+        print()
+        print_table(
+            ["relation", "rows", "exceptions"], relations[:_MOST_RELATIONS].to_numpy().tolist()
+        )
+        if len(relations) > _MOST_RELATIONS:
+            print(f"and {len(relations) - _MOST_RELATIONS} more, in the model's relations_")
     held_out = model.held_out_
     print(
         f"\nHeld-out log-likelihood: {held_out['log_likelihood']:.3f} "

@@ -14,11 +14,11 @@ if TYPE_CHECKING:
     from smoothflow.jobs.images import sample_images as sample_images
     from smoothflow.jobs.images import score_images as score_images
     from smoothflow.jobs.lattice import sample_phi4 as sample_phi4
-    from smoothflow.jobs.table_answers import impute_table as impute_table
     from smoothflow.jobs.table_answers import predict_table as predict_table
     from smoothflow.jobs.table_answers import sample_table as sample_table
     from smoothflow.jobs.table_answers import score_table as score_table
     from smoothflow.jobs.table_fit import fit_table as fit_table
+    from smoothflow.jobs.table_imputation import impute_table as impute_table
     from smoothflow.jobs.table_report import report_table as report_table
 
 _HOMES = {
@@ -26,7 +26,7 @@ _HOMES = {
     "score_table": "table_answers",
     "sample_table": "table_answers",
     "predict_table": "table_answers",
-    "impute_table": "table_answers",
+    "impute_table": "table_imputation",
     "report_table": "table_report",
     "table_depth": "depth",
     "fit_images": "images",

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import difflib
+import itertools
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from smoothflow.atomic import PathLike
@@ -74,13 +76,58 @@ def assignments(
     if isinstance(values, Mapping):
         return {column_name(option, name, known): value for name, value in values.items()}
     result = {}
-    for value in values or ():
-        cuts = [place for place, character in enumerate(value) if character == "="]
-        if not cuts:
-            raise ValueError(Message(Option(option), f" takes COLUMN=VALUE, not {value!r}"))
-        cut = next((place for place in cuts if value[:place].strip() in known), cuts[0])
-        name = column_name(option, value[:cut], known)
+    for name, value in (_assignment(option, text, known) for text in values or ()):
         if name in result:
             raise ValueError(Message(Option(option), f" names the column {name!r} twice"))
-        result[name] = value[cut + 1 :].strip()
+        result[name] = value
     return result
+
+
+def _assignment(option: str, text: str, known: Collection[str]) -> tuple[str, str]:
+    cuts = [place for place, character in enumerate(text) if character == "="]
+    if not cuts:
+        raise ValueError(Message(Option(option), f" takes COLUMN=VALUE, not {text!r}"))
+    cut = next((place for place in cuts if text[:place].strip() in known), cuts[0])
+    return column_name(option, text[:cut], known), text[cut + 1 :].strip()
+
+
+def conditions_of(
+    where: Mapping[str, Any] | Sequence[str] | None, model: FlowDensity
+) -> dict[str, Any]:
+    """The `where` of `FlowDensity.sample`, from a mapping or from texts such as age=30..40."""
+    known = [*model.columns_, *model.given_]
+    if isinstance(where, Mapping):
+        return assignments("where", where, known)
+    listed_values: dict[str, list[str]] = {}
+    for name, value in (_assignment("where", text, known) for text in where or ()):
+        listed_values.setdefault(name, []).append(value)
+    conditions: dict[str, Any] = {}
+    for name, values in listed_values.items():
+        # Among words, two dots are part of a label.
+        is_range = name in model.spellings_ and any(".." in value for value in values)
+        if is_range and len(values) > 1:
+            problem = f" gives {name!r} a range and more; give one range, or several values"
+            raise ValueError(Message(Option("where"), problem))
+        if is_range:
+            conditions[name] = tuple(end.strip() or None for end in values[0].split("..", 1))
+        else:
+            conditions[name] = values if len(values) > 1 else values[0]
+    return conditions
+
+
+def repeated_rows(
+    batches: Iterator[TableFile], times: int
+) -> Iterator[tuple[TableFile, pd.Index, pd.DataFrame]]:
+    """Each row `times` times over, a batch's worth at once: their numbers, and their values."""
+    for batch in batches:
+        total = len(batch.cells) * times
+        size = max(BATCH_CELLS // batch.cells.shape[1], len(batch.cells))
+        for start in range(0, total, size):
+            rows = batch.cells.index[np.arange(start, min(start + size, total)) // times]
+            yield batch, rows, batch.values.loc[rows[rows.isin(batch.values.index)]]
+
+
+def batch_seeds(seed: int | None) -> Iterator[int | None]:
+    """A seed for each batch. The first is `seed`, so that a small table matches Python's result."""
+    generator = np.random.default_rng(seed)
+    return itertools.chain([seed], (int(generator.integers(2**32)) for _ in itertools.count()))

@@ -1,15 +1,22 @@
 """Where a job's rows go, batch by batch, and what is said about them."""
 
 import itertools
+import math
 import sys
 from collections.abc import Collection, Iterable, Iterator
+from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from smoothflow.atomic import PathLike, is_stream
+from smoothflow.devices import Device
 from smoothflow.jobs import source
-from smoothflow.messages import announce, counted, notify
+from smoothflow.jobs.models import file_of, table_model
+from smoothflow.jobs.source import Reading
+from smoothflow.messages import announce, counted, listed, notify
+from smoothflow.outputs import check_output
 from smoothflow.tables import FlowDensity
 from smoothflow.tables.files.carrying import carried_cells, fill, spread
 from smoothflow.tables.files.forms import common_spelling, in_type, named_type, spelled
@@ -32,10 +39,11 @@ class TableOutput:
         self._like: pa.Schema | None = None
         self._renamed: dict[str, str] = {}
         self._accuracies: list[str] = []
+        self._marks_convergence: bool | None = None
 
-    def batches(self, reader: TableReader) -> Iterator[TableFile]:
-        """The input's batches. The first settles the output's form."""
-        for number, batch in enumerate(reader.batches(source.BATCH_CELLS)):
+    def batches(self, reader: TableReader, *, whole: bool = False) -> Iterator[TableFile]:
+        """The input's batches, or the `whole` of it as one. The first settles the output's form."""
+        for number, batch in enumerate(reader.batches(math.inf if whole else source.BATCH_CELLS)):
             if number == 0:
                 self._like = batch.schema
                 if batch.separator != ";" or decimal_of(batch.spellings.values()):
@@ -46,6 +54,22 @@ class TableOutput:
         """Keep what an approximate answer says of itself."""
         if "accuracy" in answer.attrs:
             self._accuracies.append(answer.attrs["accuracy"])
+
+    def with_accuracy(self, added: pd.DataFrame, answer: pd.DataFrame) -> pd.DataFrame:
+        """The new columns of an answer, with `converged` if the first batch has a row that has not.
+
+        A file's columns cannot change midway, so a notice names the rows that only come later.
+        """
+        self.keep_accuracy(answer)
+        unconverged = list(answer.attrs.get("unconverged", ()))
+        if self._marks_convergence is None:
+            self._marks_convergence = bool(unconverged)
+        if self._marks_convergence:
+            return added.assign(converged=~np.isin(np.arange(len(added)), unconverged))
+        if unconverged:
+            rows = listed(added.index[unconverged].unique(), 20)
+            notify(f"The answer has not converged in these rows: {rows}.")
+        return added
 
     def in_form(self, drawn: pd.DataFrame) -> pd.DataFrame:
         """Some of the model's columns, with the spelling or the stored types of its own table."""
@@ -135,3 +159,18 @@ def _label_names(table: TableFile) -> dict[str, str]:
             str(given.get(stored) or "index"), {*table.cells, *names.values()}
         )
     return names
+
+
+def open_job(
+    model: Any,
+    table: PathLike | None,
+    output: PathLike | None,
+    raw_text: bool,
+    device: Device,
+    reading: Reading,
+) -> tuple[FlowDensity, TableOutput]:
+    """The model and the output of a job, once the output's path is known to be safe."""
+    check_output(output or "-", inputs=[table, file_of(model)])
+    density = table_model(model, device)
+    stated = (reading or {}).get("decimal")
+    return density, TableOutput(output, density, decimal=stated, raw_text=raw_text)

@@ -92,6 +92,10 @@ class TablePredictor(TableEstimator):
         check_is_fitted(self)
         return {"options": self._stored_options(), "density": self.density_, "names": self._names}
 
+    def is_outside(self, X: Any) -> Array:
+        """Marks the rows with a number beyond those of training, or with an unseen word."""
+        return self._predict(self._values(X)).outside
+
     @property
     def _target(self) -> Column:
         return self.density_._fitted.model.schema.columns[-1]

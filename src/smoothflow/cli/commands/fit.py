@@ -47,6 +47,13 @@ class ForTables(TypedDict, total=False):
         list[str] | None,
         _column("An order that samples keep, such as 'dewp<=temp'.", "RULE", "--rule"),
     ]
+    relations: Annotated[
+        bool | None, _column("Find relations between columns, and keep them (default).")
+    ]
+    ignore_relations: Annotated[
+        list[str] | None,
+        _column("Leave out a relation that fit listed.", "TEXT", "--ignore-relation"),
+    ]
     sample_weight: Annotated[
         str | None, _column("A column that holds each row's weight.", "COL", "--weights")
     ]

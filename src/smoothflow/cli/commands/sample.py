@@ -7,6 +7,7 @@ from smoothflow.cli import options
 from smoothflow.cli.options import option, refuse_options
 
 _ROWS = "How many rows to draw. Default: 10, or 1 for each row of --given."
+_WHERE = "Draw rows with this value, or in a range such as 30..40 or 65..; repeat to allow several."
 
 
 class Common(TypedDict, total=False):
@@ -15,9 +16,7 @@ class Common(TypedDict, total=False):
 
 
 class ForTables(TypedDict, total=False):
-    where: Annotated[
-        list[str] | None, option("Draw rows that have this value. Repeatable.", "COL=VALUE")
-    ]
+    where: Annotated[list[str] | None, option(_WHERE, "COL=VALUE")]
     given: Annotated[Path | None, option("Draw the other columns for each of its rows.", "TABLE")]
     raw_text: options.RawText
 
