@@ -21,7 +21,7 @@ TABLES = [
     *("penguins", "rotterdam", "adult", "shoppers", "wine_quality"),
     *("california_housing", "magic", "htru2", "beijing", "sdss"),
 ]
-MOST_ROWS, DRAWS, ROUNDS = 1000, 20, 2
+MOST_ROWS, FEWEST_ROWS, DRAWS, ROUNDS = 1000, 20, 20, 2
 
 
 def prepared(table):
@@ -32,6 +32,12 @@ def prepared(table):
     words = [n for n in table if table[n].dtype.kind not in "iuf" or table[n].nunique() == 2]
     table = table.astype({name: object if name in words else float for name in table})
     table[words] = table[words].map(str, na_action="ignore")
+    # miceforest fails on rare categories, so for both methods they become one.
+    for name in words:
+        for pooled in ("other", table[name].mode()[0]):
+            is_rare = table[name].map(table[name].value_counts()) < FEWEST_ROWS
+            table[name] = table[name].mask(is_rare, pooled)
+    table = table.loc[:, table.nunique() > 1]
     return table, table.mask(np.random.default_rng(0).random(table.shape) < 0.1)
 
 
