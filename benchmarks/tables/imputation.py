@@ -19,7 +19,7 @@ import smoothflow as sf
 
 TABLES = [
     *("penguins", "rotterdam", "adult", "shoppers", "wine_quality"),
-    *("california_housing", "magic", "htru2", "beijing", "sdss"),
+    *("california_housing", "magic", "htru2", "beijing", "parkinsons"),
 ]
 MOST_ROWS, FEWEST_ROWS, DRAWS, ROUNDS = 1000, 20, 20, 2
 

@@ -143,3 +143,12 @@ def test_fit_lists_its_relations_and_can_leave_them_out(smoothflow, tmp_path):
     assert relation in printed
     assert relation not in smoothflow(*command, "--ignore-relation", relation).out
     assert "exceptions" not in smoothflow(*command, "--no-relations").out
+
+
+def test_fit_says_why_a_column_got_its_kind_and_words_its_advice_with_flags(smoothflow, tmp_path):
+    rows = [f"0{n % 3}1,2023{n % 12 + 1:02}15,name{n}" for n in range(60)]
+    (tmp_path / "t.csv").write_text("\n".join(["code,day,who", *rows]))
+    command = "fit", tmp_path / "t.csv", "-o", tmp_path / "model", "--max-steps", 1
+    printed = smoothflow(*command).out
+    assert "leading zeros" in printed and "its numbers spell dates" in printed
+    assert "--type who=categorical" in smoothflow(*command, "--columns", "who").error

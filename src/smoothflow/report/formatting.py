@@ -58,5 +58,8 @@ def column_rows(types: pd.DataFrame) -> tuple[list[str], list[list[str]]]:
         gaps = column["gaps"]
         share = f"{gaps:.1%}" if gaps >= 0.001 else "<0.1%" if gaps > 0 else ""
         given = " (given)" * (column["role"] == "given")
-        rows.append([str(name), kind + given, share, shortened(column["detail"], 160)])
+        why = f" ({column['reason']})" if column["reason"] else ""
+        rows.append(
+            [str(name), kind + given, share, (shortened(column["detail"], 160) + why).strip()]
+        )
     return ["column", "kind", "gaps", "detail"], rows

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from smoothflow.messages import Message, Option
+from smoothflow.messages import Message, Option
 from smoothflow.tables.discovery.search import relate
 from smoothflow.tables.errors import row_number
 from smoothflow.tables.parts import Array
@@ -64,10 +65,8 @@ def make_request(
     if not modelled:
         raise ValueError("No column is left to model: name some that are not given")
     if len(modelled) + len(conditions) > MOST_COLUMNS:
-        raise ValueError(
-            f"The table has {len(modelled) + len(conditions):,} columns and the limit is "
-            f"{MOST_COLUMNS}: choose some with columns="
-        )
+        problem = f"The table has {len(modelled) + len(conditions):,} columns and the limit is "
+        raise ValueError(Message(problem, f"{MOST_COLUMNS}: choose some with ", Option("columns")))
     if not isinstance(relations, bool | np.bool_):
         advice = "; to turn some down, name them in ", Option("ignore_relations")
         raise ValueError(Message(Option("relations"), " must be True or False", *advice))
@@ -130,8 +129,9 @@ def plan(table: pd.DataFrame, request: Request, training: Array) -> tuple[Schema
         if not isinstance(column, str):
             found[name] = column
         elif name in request.wanted and name in request.modelled and column != "as asked":
-            remedy = "" if column == "it is empty" else f"; pass types={{{name!r}: 'categorical'}}"
-            raise ValueError(f"Column {name!r} cannot be modelled: {column}{remedy}")
+            declare = "; pass ", Option("types", {name: "categorical"})
+            remedy = () if column == "it is empty" else declare
+            raise ValueError(Message(f"Column {name!r} cannot be modelled: {column}", *remedy))
         else:
             left_out[name] = column
     modelled = [found[name] for name in request.modelled if name in found]
