@@ -37,7 +37,17 @@ OTHERS = {
     "day": (lambda x: f"{time(x):%d/%m/%Y}", r"[0-3]\d/[01]\d/20\d\d"),
     "month name": (lambda x: f"{time(x):%d-%b-%Y}", r"\d\d-[A-Z][a-z]{2}-20\d\d"),
     "moment": (lambda x: f"{time(x):%Y-%m-%dT%H:%M}", r"20\d\d-\d\d-\d\dT\d\d:\d\d"),
-    "=code": (lambda x: f"00{abs(x) * 3:.0f}7", r"00\d+7"),
+    "=code": (lambda x: f"00{int(x * 50) % 4}7", r"00[0-3]7"),
+    "account": (lambda x: str(2**53 + int(x * 50) % 3), r"900719925474099[234]"),
+    "clock": (lambda x: f"{time(x):%I:%M %p}", r"[01]\d:[0-5]\d [AP]M"),
+    "until": (
+        lambda x: "9999-12-31" if x > 0.5 else f"{time(x):%Y-%m-%d}",
+        r"9999-12-31|20\d\d-.{5}",
+    ),
+    "local": (
+        lambda x: time(x).tz_localize("UTC").tz_convert("Europe/Berlin").isoformat(),
+        r"20\d\d-\d\d-\d\dT\d\d:\d\d:00\+0[12]:00",
+    ),
     "word": (lambda x: WORDS[int(x * 50) % len(WORDS)], "|".join(map(re.escape, WORDS))),
 }
 
@@ -52,12 +62,12 @@ def cells_of(path, separator):
 def test_write_read_fit_sample_write(tmp_path, seed):
     random, decimal = np.random.default_rng(seed), ".,"[seed % 2]
     ending, separator = (".tsv", "\t") if seed % 3 == 2 else (".csv", ",;"[seed % 2])
-    names = ["fixed", *map(str, random.permutation([*NUMBERS, *OTHERS][1:])[:6])]
+    names = ["fixed", *map(str, random.permutation([*NUMBERS, *OTHERS][1:])[:9])]
     table = pd.DataFrame(index=range(ROWS))
     for name in names:
         cells = map((NUMBERS | OTHERS)[name][0], random.normal(size=ROWS).tolist())
         table[name] = list(map(european, cells) if name in NUMBERS and decimal == "," else cells)
-    table[names[1:]] = table[names[1:]].mask(random.random((ROWS, 6)) < 0.05)
+    table[names[1:]] = table[names[1:]].mask(random.random((ROWS, 9)) < 0.05)
     table.iloc[40] = None
     first, drawn, filled = (tmp_path / f"{name}{ending}" for name in "abc")
     sf.write_table(table, first, decimal=decimal)
