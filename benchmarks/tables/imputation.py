@@ -8,6 +8,7 @@ each column's RMSE in standard deviations, averaged over the columns. For catego
 of wrong fills, and miceforest's draws vote.
 """
 
+import re
 import time
 import warnings
 
@@ -28,7 +29,9 @@ def prepared(table):
     """The whole rows, and the same with cells hidden. Constants and row numbers are left out."""
     table = table.sample(min(len(table), MOST_ROWS), random_state=0).reset_index(drop=True)
     table = table.drop(columns=["rownames", "pid", "No"], errors="ignore")
-    table = table.loc[:, table.nunique() > 1].rename(columns=lambda name: name.replace(".", "_"))
+    table = table.loc[:, table.nunique() > 1].rename(
+        columns=lambda name: re.sub(r"[^\w-]", "_", name)
+    )
     words = [n for n in table if table[n].dtype.kind not in "iuf" or table[n].nunique() == 2]
     table = table.astype({name: object if name in words else float for name in table})
     table[words] = table[words].map(str, na_action="ignore")
