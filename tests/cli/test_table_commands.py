@@ -95,7 +95,7 @@ def test_predict_gives_quantiles_or_class_probabilities(smoothflow, penguins, tm
     pd.read_csv(penguins).drop(columns="body_mass_g")[:20].to_csv(new, index=False)
     smoothflow("fit", penguins, "-o", path, "--target", "body_mass_g", *QUICK)
     added = smoothflow("predict", path, new, "--quantiles", "0.9,0.1").table.iloc[:, 7:]
-    assert list(added) == ["body_mass_g_mean", "body_mass_g_q0.1", "body_mass_g_q0.9"]
+    assert list(added) == [f"body_mass_g_{name}" for name in ("mean", "q0.1", "q0.9", "outside")]
     assert (added.iloc[:, 1] < added.iloc[:, 0]).all() and (
         added.iloc[:, 0] < added.iloc[:, 2]
     ).all()

@@ -122,3 +122,19 @@ def test_a_row_that_has_not_converged_is_named():
     rows = wide[:2].copy()
     rows.iloc[1, :-1] = np.nan
     assert fitted(wide).impute(rows).attrs["unconverged"] == (1,)
+
+
+def test_rare_gaps_of_a_wide_table_do_not_seem_to_depend_on_each_other():
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(random.normal(size=(300, 120))).mask(random.random((300, 120)) < 0.02)
+    model = sf.FlowDensity(max_steps=0, relations=False, random_state=0).fit(table)
+    assert model._fitted.model.tilt is None
+
+
+def test_a_short_budget_skips_the_dear_steps_of_a_wide_table_and_says_so(monkeypatch):
+    monkeypatch.setattr("smoothflow.tables.fitting._RELATION_SECONDS", 1.0)
+    table = pd.DataFrame(np.random.default_rng(0).integers(99, size=(200, 2)), columns=["a", "b"])
+    table["total"] = table["a"] + table["b"]
+    with pytest.warns(sf.TableNotice, match="no time for seeking relations"):
+        assert sf.FlowDensity(max_seconds=9, max_steps=0).fit(table).relations_.empty
+    assert len(sf.FlowDensity(max_seconds=90, max_steps=0).fit(table).relations_)

@@ -1,6 +1,6 @@
 """From a table and an estimator's options to everything that a model file holds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,8 @@ STOP_REASONS = {
     "diverged": "it kept diverging, so the best weights so far were kept",
     "interrupted": "it was interrupted, so the best weights so far were kept",
 }
+# Roughly what the search for relations costs for each pair of columns.
+_RELATION_SECONDS = 1.4e-5
 
 
 @stored("table_fit")
@@ -73,12 +75,16 @@ def fit_table(
     if data.stream is not None and model != "columns":
         raise ValueError(f"The {model} model needs its rows in memory: use the default model")
     resolve_family(family)
+    width = len(request.modelled) + len(request.given)
+    if request.relations and not budget.affords(_RELATION_SECONDS * width**2, share=0.15):
+        budget.tell_of_skipping("seeking relations between them")
+        request = replace(request, relations=False, turned_down=[])
     parts = split(data, request, fraction, np.random.default_rng(budget.seed))
     schema, rows, held_out = parts.schema, parts.training, parts.held_out
     fitted: TableModel
     if model == "columns":
         fitted, result = fit_columns(schema, rows, parts.stream, held_out, family, budget)
-        fitted = with_unbiased_fills(fitted, rows.values, np.random.default_rng(budget.seed))
+        fitted = with_unbiased_fills(fitted, rows.values, budget)
     else:
         fitted, result = fit_rows(model, schema, rows, held_out, family, budget)
 

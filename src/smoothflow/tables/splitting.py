@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 
 from smoothflow.atomic import PathLike
-from smoothflow.messages import Message, Option
+from smoothflow.messages import Message, Option, notify
 from smoothflow.tables.frames import without_mask
 from smoothflow.tables.parts import Array
 from smoothflow.validation import require_count, require_positive
@@ -58,6 +58,16 @@ class Budget:
             require_positive("max_seconds", self.max_seconds)
         if self.max_steps is not None:
             require_count("max_steps", self.max_steps, least=0)
+
+    def affords(self, seconds: float, *, share: float) -> bool:
+        """Whether a step that can be left out, and takes about so long, fits in its `share`.
+
+        Sizes decide this and not the clock, so that all processes and a resumed fit agree.
+        """
+        return self.max_seconds is None or seconds <= max(share * self.max_seconds, 1.0)
+
+    def tell_of_skipping(self, step: str) -> None:
+        notify("With so many columns, ", Option("max_seconds"), f" leaves no time for {step}.")
 
     def seconds_left(self) -> float | None:
         if self.max_seconds is None:

@@ -101,8 +101,9 @@ class Design:
         """The variance that gaps and hidden categories add to a forecast with these weights."""
         starts, states, shares = self.layout.starts, self.layout.states, self.layout.shares
         total = np.zeros_like(self.values[:, 0])
-        if self.doubtful:
-            total = weights[starts[self.doubtful]] ** 2 @ self.doubts[self.doubtful]
+        # On a wide table, most weights are zero.
+        if used := np.compress(weights[starts[self.doubtful]], self.doubtful).tolist():
+            total = weights[starts[used]] ** 2 @ self.doubts[used]
         for index, is_hidden in self.hidden.items():
             assert shares is not None
             own, share = (

@@ -101,7 +101,7 @@ def _fit_guide(
 
 def _choose_regressors(x: Array, rows: Array, y: Array) -> Array:
     """The regressors that vary or, if those are many, the ones that clearly add to the fit."""
-    x = x if len(rows) == x.shape[1] else x[:, rows]
+    x = x if len(rows) == x.shape[1] else x.take(rows, axis=1)
     mean = x.mean(axis=1)
     variance = np.einsum("ij,ij->i", x, x) / len(y) - mean**2
     chosen = np.flatnonzero(variance > 1e-14)

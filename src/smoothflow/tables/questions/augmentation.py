@@ -11,6 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from scipy.linalg import solve_triangular
 from scipy.special import chdtrc
 from torch import Tensor
 
@@ -21,6 +22,7 @@ from smoothflow.tables.models.tilts import Tilt
 from smoothflow.tables.parts import Array
 from smoothflow.tables.questions.posterior import weigh
 from smoothflow.tables.schema.layout import Schema
+from smoothflow.tables.splitting import Budget
 
 _BURN_IN, _STEPS_BETWEEN_IMPUTATIONS = 6, 2
 _EM_ROUNDS, _STEPS_PER_EM_ROUND = 2, 7
@@ -28,6 +30,8 @@ _EM_ROUNDS, _STEPS_PER_EM_ROUND = 2, 7
 _MOST_CELLS, _MOST_EM_CELLS, _MOST_COUPLED_EM_CELLS = 300_000, 100_000, 25_000
 _IMPUTATIONS_PER_POOL = 25
 _FEW_GAPS = 0.01
+# Roughly what the EM rounds cost for each of 500 rows and each pair of columns.
+_EM_SECONDS = 2e-6
 
 
 class _Chain:
@@ -160,17 +164,18 @@ def imputations(
         yield chain.completed(), chain.effective
 
 
-def with_unbiased_fills(
-    model: ColumnModel, values: Array, random: np.random.Generator
-) -> ColumnModel:
+def with_unbiased_fills(model: ColumnModel, values: Array, budget: Budget) -> ColumnModel:
     """The model with a tilt for filling, if the gaps of its training rows `values` need one."""
-    schema = model.schema
+    schema, random = model.schema, np.random.default_rng(budget.seed)
     values = values[random.permutation(len(values))[: _MOST_EM_CELLS // values.shape[1] + 1000]]
     unknown = schema.applicable_gaps(values)
     if not _depend_on_later_cells(schema, values, unknown):
         return model
     cost = np.cumsum(model.coupled(unknown).any(axis=1)) * values.shape[1]
     rows = np.flatnonzero(cost <= max(_MOST_COUPLED_EM_CELLS, 500 * values.shape[1]))
+    if not budget.affords(_EM_SECONDS * min(len(rows), 500) * values.shape[1] ** 2, share=0.25):
+        budget.tell_of_skipping("correcting single fills for gaps that depend on later columns")
+        return model
     chain = _Chain(model.for_filling(), values[rows], unknown[rows], rows, 0.0, random)
     for _ in range(_EM_ROUNDS):
         chain.restock(_STEPS_PER_EM_ROUND, effort=1)
@@ -197,18 +202,39 @@ def _depend_on_later_cells(schema: Schema, values: Array, unknown: Array) -> boo
     ends = np.cumsum([len(block) for block in blocks])
     x = np.vstack(blocks)
     x -= x.mean(axis=1, keepdims=True)
+    # One factor serves every regression, since each is on the features before some place.
     gram = x @ x.T
-    for index in tested:
-        gaps = unknown[:, index] - unknown[:, index].mean()
-        before = np.arange(ends[index] - len(blocks[index]))
-        later = np.arange(ends[index], len(x))
-        slopes = np.linalg.solve(
-            gram[np.ix_(before, before)] + np.eye(len(before)),
-            np.column_stack([gram[np.ix_(before, later)], x[before] @ gaps]),
+    root = np.linalg.cholesky(gram + np.eye(len(x)))
+    shares = unknown[:, tested].mean(axis=0)
+    products = x @ (unknown[:, tested] - shares)
+    explained = solve_triangular(root, products, lower=True)
+    variances = np.diag(gram)[:, None] - np.cumsum(root**2, axis=1)
+    skews = np.abs(np.einsum("ij,ij,ij->i", x, x, x)) / np.maximum(np.diag(gram), 1.0)
+    for number, index in enumerate(tested):
+        start, later, share = (
+            ends[index] - len(blocks[index]),
+            slice(ends[index], None),
+            shares[number],
         )
-        gaps = gaps - slopes[:, -1] @ x[before]
-        variances = gram[later, later] - np.sum(gram[np.ix_(before, later)] * slopes[:, :-1], 0)
-        scores = (x[later] @ gaps) ** 2 / np.maximum(variances, 1.0) / max(gaps.var(), 1e-12)
-        if chdtrc(1, scores.max()) * len(later) * len(tested) < 0.02:
+        before = explained[:start, number]
+        totals = products[later, number] - root[later, :start] @ before
+        left = variances[later, start - 1] if start else np.diag(gram)[later]
+        # Each earlier feature explains one row's worth of the gaps' variance by chance.
+        spread = share * (1 - share)
+        spread -= np.clip((before @ before - start * spread) / len(values), 0, 0.99 * spread)
+        spread = max(spread, 1e-12)
+        scores = _deviance(
+            totals, np.maximum(left, 1.0) * spread, skews[later] * abs(1 - 2 * share)
+        )
+        if chdtrc(1, scores.max()) * len(scores) * len(tested) < 0.02:
             return True
     return False
+
+
+def _deviance(totals: Array, variances: Array, jumps: Array) -> Array:
+    """totals² / variances, less where a few `jumps` of this size can make up a total.
+
+    Two rare things coincide by Poisson's law, whose tail is far longer than the normal one.
+    """
+    excess = np.maximum(np.abs(totals) * jumps / variances, 1e-3)
+    return totals**2 / variances * 2 * ((1 + excess) * np.log1p(excess) - excess) / excess**2

@@ -30,10 +30,18 @@ def find_grid(values: Array, counts: Array) -> tuple[float, float]:
     weights = np.minimum(counts, np.sort(counts)[-2])
     total = weights.sum()
     anchors = (0.0, float(values[np.argsort(counts, kind="stable")[-2]]))
-    for step in candidates:
+    steps = np.array(candidates)
+    slacks = 2e-3 + np.minimum(0.02, 1e-7 * abs(values[-1]) / steps)
+    # A few cells rule out most steps at once.
+    few = values[np.searchsorted(np.cumsum(weights), (np.arange(32) + 0.5) / 32 * total)]
+    trials = (few - np.array(anchors)[:, None, None]) / steps[:, None]
+    is_likely = (
+        np.mean(np.abs(trials - np.round(trials)) < slacks[:, None], axis=2).max(axis=0) > 0.5
+    )
+    for step, slack in zip(steps[is_likely].tolist(), slacks[is_likely], strict=True):
         for anchor in anchors:
             cells = (values - anchor) / step
-            fits = np.abs(cells - np.round(cells)) < 2e-3 + min(0.02, 1e-7 * abs(values[-1]) / step)
+            fits = np.abs(cells - np.round(cells)) < slack
             if weights @ fits < 0.97 * total:
                 continue
             common_misfits = np.sum(~fits & (counts >= 10) & (counts < counts.max()))

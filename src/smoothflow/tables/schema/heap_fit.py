@@ -29,6 +29,8 @@ def find_spikes(values: Array, counts: Array) -> Array:
     total, last = counts.sum(), len(values) - 1
     is_spike = _are_codes(values, counts) | _are_codes(-values[::-1], counts[::-1])[::-1]
     for place in np.argsort(-counts, kind="stable")[:50]:
+        if counts[place] < FEWEST_ROWS:
+            break
         around = np.delete(counts[max(place - 3, 0) : place + 4], min(place, 3))
         special = place in (0, last) or values[place] == 0
         least = max(FEWEST_ROWS, (0.001 if special else 0.1) * total)

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from smoothflow.messages import Message, Option
-from smoothflow.messages import Message, Option
 from smoothflow.tables.discovery.search import relate
 from smoothflow.tables.errors import row_number
 from smoothflow.tables.parts import Array

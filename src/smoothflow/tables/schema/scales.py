@@ -89,17 +89,26 @@ def deviation_of(x: Array) -> float:
 
 def spread_of(x: Array) -> float:
     """A width that wild values leave alone; it is positive even for a constant."""
+    # On a wide table this is called thousands of times, and np.quantile is ten times as slow.
+    ordered = np.sort(x)
     for share, normal_range in ((0.25, 1.349), (0.05, 3.29), (0.0, 5.0)):
-        low, high = np.quantile(x, [share, 1 - share])
+        low, high = _quantile(ordered, share), _quantile(ordered, 1 - share)
         if high > low:
             return float(high - low) / normal_range
     return abs(float(x[0])) or 1.0
 
 
+def _quantile(ordered: Array, level: float) -> float:
+    place, part = divmod(level * (len(ordered) - 1), 1)
+    below = float(ordered[int(place)])
+    return below + part * (float(ordered[int(place) + 1]) - below) if part else below
+
+
 def is_wild(x: Array) -> Array:
     """Marks the few values that a wide, empty stretch parts from all the others."""
-    distance = np.abs(x - np.median(x))
-    outer = np.sort(distance[distance >= np.quantile(distance, 0.95, method="lower")])
+    distance = np.abs(x - _quantile(np.sort(x), 0.5))
+    outer = np.sort(distance)
+    outer = outer[outer >= outer[int(0.95 * (len(x) - 1))]]
     outer = outer[outer > 0]
     leaps = np.flatnonzero(outer[1:] > 6 * outer[:-1])
     return distance > outer[leaps[0]] if len(leaps) else np.zeros(len(x), dtype=bool)
