@@ -1,4 +1,7 @@
-"""The table model is normalised, keeps every type, and reproduces awkward columns."""
+"""The table model is normalised, keeps every type, and reproduces awkward columns.
+
+This holds by construction. What takes training is in test_learning.py.
+"""
 
 import itertools
 
@@ -14,7 +17,7 @@ import smoothflow as sf
 
 @pytest.fixture(scope="module")
 def model():
-    return fitted(weather(), 60, rules=["dewp<=temp"])
+    return fitted(weather(), rules=["dewp<=temp"])
 
 
 def test_samples_keep_every_type_and_rule(model):
@@ -63,7 +66,7 @@ def test_masses_total_one_with_gaps_and_a_rule():
         }
     )
     table.loc[::9, "low"] = np.nan
-    model, counts = fitted(table, 40, rules=["low<=high"]), np.arange(80.0)
+    model, counts = fitted(table, rules=["low<=high"]), np.arange(80.0)
     cells = itertools.product(["a", "b", None], [np.nan, *counts], counts)
     scores = model.score_samples(pd.DataFrame(cells, columns=table.columns))
     assert np.exp(scores).sum() == pytest.approx(1, abs=1e-3)
@@ -87,7 +90,7 @@ def test_a_density_in_the_plane_integrates_to_one(name):
 
 def test_mostly_zeros_with_a_log_normal_tail():
     random = np.random.default_rng(0)
-    model = fitted({"x": random.lognormal(0, 1, 5000) * (random.random(5000) < 0.1)}, 200)
+    model = fitted({"x": random.lognormal(0, 1, 5000) * (random.random(5000) < 0.1)})
     drawn = model.sample(20_000, random_state=0)["x"]
     assert (drawn == 0).mean() == pytest.approx(0.9, abs=0.012)
     assert stats.kstest(np.log(drawn[drawn > 0]), "norm").statistic < 0.08
@@ -109,18 +112,10 @@ def test_an_angle_clustered_at_the_seam():
 
 def test_a_duplicated_column_is_copied_and_adds_nothing():
     x = np.random.default_rng(0).normal(size=2000)
-    model = fitted({"x": x, "twin": x}, 50)
+    model = fitted({"x": x, "twin": x})
     drawn = model.sample(500, random_state=0)
     assert np.allclose(drawn["x"], drawn["twin"], atol=1e-9)
     assert model.score(pd.DataFrame({"x": x, "twin": x})) == pytest.approx(-1.419, abs=0.04)
-
-
-def test_a_single_column_with_two_peaks():
-    random = np.random.default_rng(0)
-    x = random.normal(0, 0.5, 4000) + np.where(random.random(4000) < 0.3, -3, 3)
-    drawn = fitted({"x": x}, 500).sample(10_000, random_state=0)["x"]
-    assert stats.ks_2samp(drawn, x).statistic < 0.04
-    assert drawn.between(-1, 1).mean() < 0.02
 
 
 def test_a_huge_offset_and_wild_values_cost_the_other_rows_nothing():
@@ -128,7 +123,7 @@ def test_a_huge_offset_and_wild_values_cost_the_other_rows_nothing():
     x, new = 1e9 + 0.01 * random.normal(size=(2, 3000))
     x[:3] = 0, 1e15, -1e30
     entropy = stats.norm(scale=0.01).entropy()
-    assert fitted({"x": x}, 100).score(pd.DataFrame({"x": new})) > -entropy - 0.05
+    assert fitted({"x": x}).score(pd.DataFrame({"x": new})) > -entropy - 0.05
 
 
 def test_the_reserve_is_a_density_and_ranks_a_wild_value_last(model):
@@ -148,7 +143,7 @@ def test_ties_cannot_drive_the_likelihood_to_infinity():
 
 def test_weights_shift_the_fit():
     table = pd.DataFrame({"word": ["a", "b"] * 500, "weight": [3.0, 1.0] * 500})
-    model = sf.FlowDensity(max_steps=30, random_state=0).fit(table, sample_weight="weight")
+    model = sf.FlowDensity(max_steps=0, random_state=0).fit(table, sample_weight="weight")
     assert model.columns_ == ["word"]
     assert np.exp(model.score_samples(table[:2])) == pytest.approx([0.75, 0.25], abs=0.03)
 

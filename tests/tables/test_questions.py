@@ -1,4 +1,8 @@
-"""Conditional answers against the exact ones of a correlated Gaussian."""
+"""Conditional answers against the exact ones of a correlated Gaussian.
+
+In half the training rows the correlations have the other sign, so a linear forecast knows nothing,
+and every answer depends on what the networks learned.
+"""
 
 import numpy as np
 import pandas as pd
@@ -8,13 +12,13 @@ from table_support import fitted, weather
 
 import smoothflow as sf
 
-NAMES = list("abcd")
+NAMES, SIDE = list("abcd"), {"side": "same"}
 COVARIANCE = 0.85 ** np.abs(np.subtract.outer(range(4), range(4)))
 
 
 def draw(rows, seed):
     values = np.random.default_rng(seed).multivariate_normal(np.zeros(4), COVARIANCE, rows)
-    return pd.DataFrame(values, columns=NAMES)
+    return pd.DataFrame(values, columns=NAMES).assign(**SIDE)
 
 
 def exact(known):
@@ -28,12 +32,15 @@ def exact(known):
 
 @pytest.fixture(scope="module")
 def model():
-    return fitted(draw(8000, 0), 400)
+    table = draw(16_000, 0)
+    table.loc[::2, ["b", "d"]] *= -1
+    table.loc[::2, "side"] = "opposite"
+    return fitted(table, 500, given=["side"])
 
 
 @pytest.mark.parametrize("known", [{"a": 1.0}, {"d": -1.0}, {"b": 0.5, "d": 1.5}])
 def test_conditional_samples(model, known):
-    drawn = model.sample(2000, where=known, random_state=0)
+    drawn = model.sample(2000, where=known | SIDE, random_state=0).drop(columns="side")
     mean, covariance = exact(known)
     assert drawn.drop(columns=list(known)).mean().to_numpy() == pytest.approx(mean, abs=0.1)
     assert drawn.drop(columns=list(known)).cov().to_numpy() == pytest.approx(covariance, abs=0.1)
@@ -41,9 +48,9 @@ def test_conditional_samples(model, known):
 
 
 def test_imputed_values_and_draws(model):
-    table = draw(60, 1)
+    table = draw(60, 1)[NAMES]
     gappy = table.mask(np.random.default_rng(0).random(table.shape) < 0.3).dropna(how="all")
-    filled = model.impute(gappy, mark=True)
+    filled = model.impute(gappy.assign(**SIDE), mark=True)
     assert filled[NAMES].where(gappy.notna()).equals(gappy)
     assert filled["b_imputed"].equals(gappy["b"].isna())
     errors = [
@@ -53,7 +60,7 @@ def test_imputed_values_and_draws(model):
     assert np.sqrt(np.mean(np.concatenate(errors) ** 2)) < 0.07
 
     known = {"b": 0.5, "c": 1.0, "d": 1.5}
-    repeated = pd.DataFrame([{"a": np.nan, **known}] * 1000)
+    repeated = pd.DataFrame([{"a": np.nan, **known, **SIDE}] * 1000)
     drawn, (mean, variance) = model.impute(repeated, draw=True, random_state=0), exact(known)
     assert stats.kstest(drawn["a"], "norm", (mean[0], variance[0, 0] ** 0.5)).statistic < 0.07
 
@@ -61,16 +68,16 @@ def test_imputed_values_and_draws(model):
 @pytest.mark.parametrize("given", ["a", "c"])
 def test_scores_given_a_column(model, given):
     table = draw(100, 2)
-    joint = stats.multivariate_normal(cov=COVARIANCE).logpdf(table)
+    joint = stats.multivariate_normal(cov=COVARIANCE).logpdf(table[NAMES])
     found = model.score_table(table, given=[given])
     errors = found["log_density"] - joint + stats.norm.logpdf(table[given])
-    assert np.abs(errors).mean() < 0.15
+    assert np.abs(errors).mean() < 0.2
     assert stats.kstest(found["percentile"] / 100, "uniform").pvalue > 0.01
 
 
 @pytest.mark.parametrize("culprit", NAMES)
 def test_the_right_cell_is_blamed_wherever_it_stands(model, culprit):
-    row = dict.fromkeys(NAMES, 1.0) | {culprit: -1.5}
+    row = dict.fromkeys(NAMES, 1.0) | {culprit: -1.5} | SIDE
     found = model.score_table(pd.DataFrame([row]), blame=True).iloc[0]
     assert (found["blamed_column"], found["blamed_value"]) == (culprit, -1.5)
     expected = exact({name: 1.0 for name in NAMES if name != culprit})[0][0]
@@ -83,7 +90,7 @@ def test_any_column_is_predicted_from_the_rest(model, target):
     known = {name: 0.5 for name in NAMES if name != target}
     mean, variance = exact(known)
     truth = stats.norm(mean[0], variance[0, 0] ** 0.5)
-    found = model.predict_column(pd.DataFrame([known | {target: 0.7}]), target).iloc[0]
+    found = model.predict_column(pd.DataFrame([known | {target: 0.7} | SIDE]), target).iloc[0]
     expected = [truth.mean(), *truth.ppf([0.05, 0.5, 0.95]), truth.cdf(0.7), truth.logpdf(0.7)]
     assert found.drop("outside").to_numpy() == pytest.approx(expected, abs=0.12)
 
@@ -117,7 +124,7 @@ def test_a_regressor_gives_class_probabilities():
 def test_imputing_chosen_columns_leaves_the_other_cells_and_dtypes():
     table = weather(200)
     table.loc[::7, ["station", "temp"]] = np.nan
-    filled = fitted(table, 10).impute(table, columns=["station", "gusts"])
+    filled = fitted(table).impute(table, columns=["station", "gusts"])
     assert filled[["station", "gusts"]].notna().all(axis=None)
     assert (filled["gusts"] % 1 == 0).all()
     assert filled.where(table.notna()).equals(table)

@@ -365,8 +365,11 @@ class FlowDensity(DensityMixin, TableEstimator):
         parsed = schema.write(values).set_axis(table.index)
         for index, column in enumerate(schema.columns):
             if isinstance(column, Categorical) and (unseen := values[:, index] < 0).any():
-                name = column.name
-                parsed[name] = imputation.with_cells(parsed[name], unseen, table[name][unseen])
+                # Written as gaps, they would turn whole numbers into floats.
+                known = column.write(np.maximum(values[:, index], 0)).set_axis(table.index)
+                parsed[column.name] = imputation.with_cells(
+                    known, unseen, table[column.name][unseen]
+                )
         return parsed
 
     def was_trained_on(self, X: Any, *, training: Any = None) -> Array:

@@ -12,6 +12,7 @@ from smoothflow.atomic import PathLike
 from smoothflow.messages import Message, Option, notify
 from smoothflow.tables.frames import without_mask
 from smoothflow.tables.parts import Array
+from smoothflow.tables.schema.rounding import FEWEST_ROWS
 from smoothflow.validation import require_count, require_positive
 
 # More would add no useful precision.
@@ -106,7 +107,10 @@ def choose_held_out(
         if rows <= 500_000:
             copies = pd.factorize(pd.util.hash_pandas_object(table, index=False))[0]
             # Where most rows repeat, the repeats are the distribution itself and not a leak.
-            group = copies if 2 * copies.max() >= rows else group
+            if 2 * copies.max() >= rows:
+                # Nor is a row that many share, which is a heap.
+                is_heap = np.bincount(copies)[copies] >= FEWEST_ROWS
+                group = pd.factorize(np.where(is_heap, -1 - group, copies))[0]
     else:
         group = pd.factorize(np.asarray(groups).ravel(), use_na_sentinel=False)[0]
         if group.max() == 0:

@@ -88,7 +88,9 @@ def find_lookups(
         by_chance = np.mean(np.abs(screened - np.roll(screened, len(screened) // 3, 0)) > 0, axis=0)
     candidates = np.array([index for index in free if sizes[index] <= len(screened) / 2], dtype=int)
     # A column can determine only those with no more values than its own.
-    for parent in np.argsort(-sizes, kind="stable").tolist():
+    # Between near equals a category is the better parent, since implications can restrict it.
+    is_category = np.array([not isinstance(column, Numeric) for column in columns])
+    for parent in np.argsort(-sizes - 1.5 * is_category, kind="stable").tolist():
         if parent in {relation.child for relation in (*earlier, *found)}:
             continue
         order = np.argsort(screened[:, parent])

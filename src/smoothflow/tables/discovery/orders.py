@@ -54,7 +54,7 @@ def _comparable(columns: list[Column], child: int) -> list[int]:
 def find_orders(columns: list[Column], values: Array, children: list[int]) -> list[Linear]:
     """Orders between each of the `children` and the columns before it."""
     found, screened = [], thinned(values, _SCREENED_ROWS)
-    needed = 2 * needed_evidence(len(columns) ** 2)
+    needed = needed_evidence(len(columns) ** 2)
     for child in children:
         earlier = np.array(_comparable(columns, child), dtype=int)
         differences = screened[:, [child]] - screened[:, earlier]
@@ -90,7 +90,7 @@ def _tested_order(
         # A thin tail that just crosses zero is no order: the margins must crowd against it.
         if np.searchsorted(closest, -np.median(margins[margins < 0]), "right") < 10 * broken + 10:
             return None
-    elif closest[0] > max(closest[:20][-1] - closest[0], 2 * step):
+    elif closest[0] > max(closest[:20][-1] - closest[0], 2 * step, np.median(closest) / 4):
         return None
     strict = closest[0] > 0 and np.searchsorted(closest, 1.5 * step) >= 20
     text = f"{first.name} {'<' if strict else '<='} {second.name}"

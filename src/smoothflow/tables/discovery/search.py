@@ -18,6 +18,7 @@ from smoothflow.tables.schema.relations import Linear, Relation
 
 # Fewer gaps than this bias nothing, and do not move a column.
 _FEW_GAPS = 0.01
+_FEW_VALUES = 30
 
 
 class Related(NamedTuple):
@@ -94,9 +95,13 @@ def relate(
 def _rank(column: Column) -> tuple[float, int]:
     """Columns with fewer gaps come first, so that a gap follows the cells that could cause it.
 
-    Then come times and categories, which split the numbers into simpler groups.
+    Then come times, categories and numbers of few values, which split the rest into simpler groups.
     """
-    sort = 1 if not isinstance(column, Numeric) else 0 if column.dtype == "datetime" else 2
+    sort = 1
+    if isinstance(column, Numeric):
+        sort = (
+            0 if column.dtype == "datetime" else 2 if 0 < len(column.common) <= _FEW_VALUES else 3
+        )
     return column.gaps * (column.gaps >= _FEW_GAPS), sort
 
 

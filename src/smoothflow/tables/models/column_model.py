@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -29,6 +30,7 @@ from smoothflow.tables.schema.states import BODY, LOG_IMPOSSIBLE
 # Fewer rows would leave NumPy waiting for Python, and more would leave the cache.
 _ROWS_PER_WALK = 8192
 _NUMBERS_PER_CHUNK = 1_000_000
+_LINK_ROWS = 12
 
 
 def chunks(rows: int, size: int = _ROWS_PER_WALK) -> Iterator[slice]:
@@ -130,6 +132,21 @@ class ColumnModel(Part):
         for rows in chunks(len(values), self.rows_per_walk):
             scores[rows] = self.score_in_chunks(self.encode(values[rows]))[0].numpy().T
         return scores
+
+    @cached_property
+    def links(self) -> tuple[Array, Array]:
+        """Each modelled cell's usual score, and how much it depends on each, from 0 to 1."""
+        given, count = self.schema.given, len(self.schema.modelled)
+        shape = _LINK_ROWS, given + count
+        noise, unknown = np.random.default_rng(0).standard_normal(shape), np.ones(shape, bool)
+        unknown[:, :given] = False
+        rows = self.draw(np.full(shape, np.nan), unknown, noise, gaps=True)
+        is_swapped = np.arange(shape[1]) == np.arange(given, shape[1])[:, None, None]
+        swapped = np.where(is_swapped, np.roll(rows, 1, axis=0), rows).reshape(-1, shape[1])
+        usual = self.cell_scores(rows)
+        losses = (usual - self.cell_scores(swapped).reshape(count, *usual.shape)).mean(axis=1)
+        losses = np.maximum(losses.T, 0)
+        return np.median(usual, axis=0), np.maximum(losses / (losses + 0.5), np.eye(count))
 
     def log_density(self, values: Array, start: Array | None = None) -> Array:
         total = LOG_IMPOSSIBLE * self.schema.is_impossible(values)

@@ -7,7 +7,7 @@ import numpy as np
 
 # What a fit with no budget spends on training, on one core. Steps stand in for these seconds, so
 # that a seed repeats the fit.
-DEFAULT_SECONDS = 15.0
+DEFAULT_SECONDS = 18.0
 # Beyond this many networks, SOAP's bookkeeping costs more than its better steps save.
 _MOST_SOAP_COLUMNS = 40
 

@@ -107,7 +107,7 @@ class TiltFit:
                 shares = logits[group][place].softmax(0).cpu()
                 is_told = counted[column].cpu() & (log_unit[column] > NEVER / 2)
                 is_told &= state[column] != GAP
-                in_body = is_told & (state[column] == BODY)
+                in_body = (is_told & (state[column] == BODY)).float()
                 regressors = self.tilt.regressors(features.cpu(), hidden[column])
                 for key, regression in own.items():
                     if key >= 0:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from smoothflow.messages import Message, Option, listed
 from smoothflow.tables.models.confined import Confined
@@ -29,10 +30,21 @@ _LEAST_CELLS = 100_000
 
 
 def draw_cells(
-    model: Drawing, values: Array, unknown: Array, random: np.random.Generator, *, gaps: bool
+    model: Drawing,
+    values: Array,
+    unknown: Array,
+    random: np.random.Generator,
+    *,
+    gaps: bool,
+    even: bool = False,
 ) -> tuple[Array, Array]:
-    """The rows with their unknown cells drawn, and the effective particles behind each."""
-    noise, effective = random.standard_normal(values.shape), np.full(len(values), np.inf)
+    """The rows with their unknown cells drawn, and the effective particles behind each.
+
+    `even` draws come from a Latin hypercube: each row is as random as any, but together the rows
+    stray less from the model's distribution (McKay et al., 1979).
+    """
+    noise = _hypercube(values.shape, random) if even else random.standard_normal(values.shape)
+    effective = np.full(len(values), np.inf)
     values, coupled = np.where(unknown, np.nan, values), model.coupled(unknown)
     if len(hard := np.flatnonzero(coupled.any(axis=1))):
         first, question = distinct_rows(values[hard], unknown[hard])
@@ -54,6 +66,12 @@ def draw_cells(
                 chosen[part] = _moved(model, found, picked[part], *own, random, gaps)
             noise[rows[:, None], np.nonzero(coupled[rows])[1].reshape(chosen.shape)] = chosen
     return model.draw(values, unknown, noise, gaps=gaps), effective
+
+
+def _hypercube(shape: tuple[int, ...], random: np.random.Generator) -> Array:
+    rows, columns = shape
+    strata = random.permuted(np.tile(np.arange(rows), (columns, 1)), axis=1)
+    return ndtri((strata + random.uniform(1e-9, 1 - 1e-9, strata.shape)) / max(rows, 1)).T
 
 
 def _effort(draws: int, questions: int, columns: int) -> int:
@@ -169,7 +187,7 @@ def sample(
     # A row is drawn again only if its earlier cells left a later one no value, which is rare.
     for _ in range(_MOST_TRIES):
         found, effective[rows] = draw_cells(
-            confined, values[rows], unknown[rows], random, gaps=True
+            confined, values[rows], unknown[rows], random, gaps=True, even=True
         )
         values[rows] = found
         rows = rows[~(schema.is_consistent(found, unknown[rows]) & confined.holds(found))]

@@ -72,6 +72,10 @@ class Axis(Part):
             x = on_grid(x, self.origin, self.step)
         return np.minimum(np.maximum(x, self.bounds[0]), self.bounds[1])
 
+    def unrolled(self, x: Array) -> Array:
+        """Values round a circle as they rise from its cut, which is how its heaps hold them."""
+        return x if self.period is None else self.cut + (x - self.cut) % self.period
+
     def position(self, x: Array) -> Array:
         """The distance along the opened axis."""
         if self.period is not None:
@@ -90,7 +94,7 @@ class Axis(Part):
 
     def place(self, x: Array) -> Place:
         place = self.even_place(x)
-        return place if self.heaps is None else self.heaps.place(x, place)
+        return place if self.heaps is None else self.heaps.place(self.unrolled(x), place)
 
     def even_place(self, x: Array) -> Place:
         """Where the values would lie if there were no heaps."""
@@ -122,6 +126,7 @@ class Axis(Part):
         heaped = self.heaps.value_at(latent)
         if self.heaps.are_all:
             return heaped
+        heaped = heaped if self.period is None else self.snap(heaped)
         return np.where(np.isnan(heaped), self._even_value_at(self.heaps.inverse(latent)), heaped)
 
     def _even_value_at(self, latent: Array) -> Array:

@@ -4,22 +4,21 @@ import math
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.ndimage import gaussian_filter1d
 from scipy.special import pdtrc
 
 from smoothflow.tables.parts import Array
 from smoothflow.tables.schema.axes import Axis
 from smoothflow.tables.schema.heaps import Heaps
+from smoothflow.tables.schema.kernel_estimates import MESH_POINTS, mesh_for, smoothed
 from smoothflow.tables.schema.limits import MOST_SPIKES
-from smoothflow.tables.schema.rounding import FEWEST_ROWS, on_grid
+from smoothflow.tables.schema.rounding import FEWEST_ROWS, nearest, on_grid
 from smoothflow.tables.schema.scales import FAR, spread_of
 
 _MOST_LEVELS = 600
 # Heaps with the fewest rows are the first to go, and cost the least.
 _MOST_HEAPS = 20_000
-_MOST_ROUND_NUMBERS = 1500
+_MOST_ROUND_NUMBERS = 5000
 _NEIGHBOURS = 10
-_MESH_POINTS = 1024
 # In standard deviations of the column: how far a heap may push the values round it.
 _BANDWIDTH = 0.2
 
@@ -56,7 +55,10 @@ def _are_codes(values: Array, counts: Array) -> Array:
 
 def fit_heaps(axis: Axis, values: Array, counts: Array, held_out: Array) -> Heaps | None:
     """Heaps for the distinct training `values`, if they need any and `held_out` ones agree."""
-    is_uneven = _has_uneven_levels(values, counts, axis.step)
+    values, counts = (
+        each[np.argsort(axis.unrolled(values))] for each in (axis.unrolled(values), counts)
+    )
+    is_uneven = axis.period is None and _has_uneven_levels(values, counts, axis.step)
     is_heap = counts >= FEWEST_ROWS
     if axis.step and not is_uneven:
         is_heap &= _stand_out(values, counts, axis.step)
@@ -135,31 +137,26 @@ def _round_numbers(
         if not is_wanted or max(high - low, 7 * spread) / unit > _MOST_ROUND_NUMBERS:
             continue
         multiples = on_grid(np.arange(low // unit, high // unit + 1) * unit, 0.0, unit)
-        is_valid = np.abs(axis.snap(multiples) - multiples) <= 1e-9 * unit
-        multiples = multiples[is_valid & (multiples >= low) & ~np.isin(multiples, taken)]
+        is_valid = np.abs(axis.unrolled(axis.snap(multiples)) - multiples) <= 1e-9 * unit
+        multiples = multiples[is_valid & (multiples >= low) & _are_apart(multiples, taken, unit)]
         if not len(multiples):
             continue
         latent, log_slope = axis.scaled(axis.position(multiples))
         seen = axis.scaled(axis.position(values[hits]))[0]
-        distances = (latent[:, None] - seen) / (2 * _BANDWIDTH)
-        kernel = np.exp(-0.5 * distances**2 + (log_slope - log_slope.max())[:, None]) + 1e-300
-        found.append((multiples, kernel / kernel.sum(axis=0) @ counts[hits] + 1e-3))
+        mesh = mesh_for(np.r_[latent, seen], _BANDWIDTH)
+        density = np.diff(smoothed(mesh, seen, counts[hits], 2 * _BANDWIDTH))
+        masses = density[np.searchsorted(mesh[1:-1], latent)] * np.exp(log_slope - log_slope.max())
+        found.append((multiples, masses * counts[hits].sum() / masses.sum() + 1e-3))
         taken, is_round = np.r_[taken, multiples], is_round | hits
     rounded, masses = map(np.concatenate, zip(*found, strict=True))
     return rounded, masses, is_round
 
 
-def _smoothed(mesh: Array, points: Array, masses: Array, bandwidth: float) -> Array:
-    """The mass that a kernel estimate puts below each point of an even mesh."""
-    binned = np.histogram(np.clip(points, mesh[0], mesh[-1]), mesh, weights=masses)[0]
-    binned = gaussian_filter1d(binned.astype(float), bandwidth / (mesh[1] - mesh[0]), truncate=6)
-    return np.append(0.0, np.cumsum(binned + 1e-9 * masses.sum() / len(binned)))
-
-
-def _mesh(latent: Array, bandwidth: float) -> Array:
-    # Whole numbers for ends, which would otherwise give the extremes away.
-    ends = math.floor(latent.min() - 5 * bandwidth), math.ceil(latent.max() + 5 * bandwidth)
-    return np.linspace(*ends, _MESH_POINTS + 1)
+def _are_apart(x: Array, others: Array, unit: float) -> Array:
+    if not len(others):
+        return np.ones(len(x), dtype=bool)
+    others = np.sort(others)
+    return np.abs(x - others[nearest(others, x)]) > 1e-6 * unit
 
 
 def _bandwidth(latent: Array, masses: Array, least: float) -> float:
@@ -180,8 +177,8 @@ def _levels(axis: Axis, values: Array, counts: Array) -> Heaps:
     """Heaps that fill the line, with the masses of their counts under a kernel estimate."""
     latent = axis.even_place(values).centre
     bandwidth = _bandwidth(latent, counts, _BANDWIDTH / 2)
-    mesh = _mesh(latent, bandwidth)
-    edges = np.interp(np.cumsum(counts)[:-1], _smoothed(mesh, latent, counts, bandwidth), mesh)
+    mesh = mesh_for(latent, bandwidth)
+    edges = np.interp(np.cumsum(counts)[:-1], smoothed(mesh, latent, counts, bandwidth), mesh)
     heaps = Heaps(
         values=values,
         lows=np.append(-FAR, edges),
@@ -199,20 +196,20 @@ def _among_others(axis: Axis, values: Array, masses: Array, others: Array, count
     place, ordinary = axis.even_place(values), axis.even_place(others).centre
     is_dense = masses.sum() > 4 * counts.sum()
     bandwidth = _bandwidth(place.centre, masses, _BANDWIDTH) if is_dense else _BANDWIDTH
-    mesh = _mesh(np.r_[place.centre, ordinary], bandwidth)
+    mesh = mesh_for(np.r_[place.centre, ordinary], bandwidth)
     lows, highs = (np.clip(edge, mesh[0], mesh[-1]) for edge in (place.low, place.high))
 
     # Between knots the ordinary values keep their proportions. One row more is spread among the
     # heaps, so that a new value is possible anywhere.
-    free = mesh[:: _MESH_POINTS // 128]
+    free = mesh[:: MESH_POINTS // 128]
     before = np.maximum(np.searchsorted(lows, free, side="right") - 1, 0)
     free = free[(free < lows[before]) | (free > highs[before])]
     highs = np.minimum(highs, np.append(lows[1:], np.inf))
     knots = np.r_[np.column_stack([lows, highs]).ravel(), free]
     order = np.argsort(knots, kind="stable")
     knots, first = knots[order], np.argsort(order)[: 2 * len(values) : 2]
-    below = _smoothed(mesh, place.centre, masses / masses.sum(), 2 * bandwidth)
-    below = below + _smoothed(mesh, ordinary, counts, bandwidth)
+    below = smoothed(mesh, place.centre, masses / masses.sum(), 2 * bandwidth)
+    below = below + smoothed(mesh, ordinary, counts, bandwidth)
     pieces = np.diff(np.interp(knots, mesh, below))
     pieces[first] = 0
     # Heaps in neighbouring cells leave only a sliver of round-off between them.
@@ -222,7 +219,7 @@ def _among_others(axis: Axis, values: Array, masses: Array, others: Array, count
 
     middles = (knots[1:] + knots[:-1]) / 2
     middles[first] = place.centre
-    smooth = _smoothed(mesh, middles, pieces, bandwidth)
+    smooth = smoothed(mesh, middles, pieces, bandwidth)
     images = np.interp(np.append(0.0, np.cumsum(pieces)), smooth, mesh)
     return Heaps(
         values=values,

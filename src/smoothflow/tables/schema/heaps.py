@@ -14,28 +14,11 @@ from smoothflow.storage import stored
 from smoothflow.tables.arrays import look_up
 from smoothflow.tables.parts import Array, Part, no_values
 from smoothflow.tables.schema.rounding import nearest
-from smoothflow.tables.schema.scales import FAR
+from smoothflow.tables.schema.scales import FAR, Polyline
 from smoothflow.tables.schema.states import Place
 
 # A forecast that is looser than this does not notice how heaps shift the values.
 _TIGHT_FORECAST = 0.15
-
-
-class Polyline:
-    """The increasing map through some knots, with slope one beyond them. It may jump or rest."""
-
-    def __init__(self, knots: Array, images: Array) -> None:
-        runs, rises = np.diff(knots), np.diff(images)
-        self.knots = knots
-        self.starts, self.bases = np.append(knots[0], knots), np.append(images[0], images)
-        self.slopes = np.r_[1.0, rises / np.where(runs > 0, runs, np.inf), 1.0]
-
-    def __call__(self, x: Array) -> tuple[Array, Array]:
-        """The images and the slopes. ±FAR stays where it is."""
-        piece = np.searchsorted(self.knots, x, side="right")
-        slope = look_up(piece, self.slopes)
-        image = look_up(piece, self.bases) + slope * (x - look_up(piece, self.starts))
-        return np.where(np.abs(x) >= FAR, x, image), slope
 
 
 @stored("table_heaps")

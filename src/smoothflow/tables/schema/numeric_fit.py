@@ -21,7 +21,8 @@ from smoothflow.tables.schema.rounding import (
     on_grid,
     round_unit,
 )
-from smoothflow.tables.schema.scales import fit_scale, is_wild, spread_of
+from smoothflow.tables.schema.scales import Scale, fit_scale, is_wild, spread_of
+from smoothflow.tables.schema.warp_fit import with_warp
 
 _LARGEST_SAMPLE = 200_000
 _MOST_COMMON_VALUES = 64
@@ -63,13 +64,17 @@ def fit_numeric(
     body = values[~np.isin(values, spikes)]
 
     axis = _find_axis(facts["name"], body, spikes, declared, is_time, smooth)
+    if axis.period is not None and axis.step and not declared.spikes:
+        # A circle skips no cell, so a common value on it is a heap.
+        spikes = spikes[(spikes < axis.support[0]) | (spikes > axis.support[1])]
+        body = values[~np.isin(values, spikes)]
     if axis.period is not None and axis.step and values[0] == axis.support[0] - axis.step:
         spikes = np.union1d(spikes, values[:1])
     training = training[~np.isin(training, spikes)]
     if len(np.unique(training)) < 2:
         training = body
     usual = training if axis.period else training[~is_wild(training)]
-    is_detailed = not smooth and declared.role != "given" and axis.period is None
+    is_detailed = not smooth and declared.role != "given"
     if is_detailed and is_time:
         low, high = axis.bounds
         times = axis.snap(body[(body >= low) & (body <= high)])
@@ -77,7 +82,13 @@ def fit_numeric(
     axis = _with_scale(axis, axis.snap(usual), heavy="heavy-tailed" in kinds)
     seen, seen_counts = _distinct_cells(usual, axis)
     if is_detailed and axis.calendar is None and "real" not in kinds:
-        axis.heaps = fit_heaps(axis, seen, seen_counts, _others(body, training))
+        others = _others(body, training)
+        axis.heaps = (
+            fit_heaps(axis, seen, seen_counts, others) if axis.step or not axis.period else None
+        )
+        if declared.role == "joint" and (scale := _warped(axis, usual)) is not axis.scale:
+            axis.scale = scale
+            axis.heaps = axis.heaps and fit_heaps(axis, seen, seen_counts, others)
     spread = max(spread_of(body), axis.step)
     few = len(seen) <= _MOST_COMMON_VALUES and len(training) >= 10 * len(seen)
     return Numeric(
@@ -92,6 +103,15 @@ def fit_numeric(
         wraps="angle" in kinds,
         **facts,
     )
+
+
+def _warped(axis: Axis, values: Array) -> Scale:
+    """The axis's scale, with a warp if the values between its heaps need one."""
+    ordinary = values if axis.heaps is None else values[~axis.heaps.holds(axis.unrolled(values))]
+    if axis.levels is not None or 3 * len(ordinary) < len(values):
+        return axis.scale
+    within_cell = axis.step * np.random.default_rng(0).uniform(-0.49, 0.49, len(ordinary))
+    return with_warp(axis.scale, axis.scaled(axis.position(axis.snap(ordinary)) + within_cell)[0])
 
 
 def _others(ordered: Array, part: Array) -> Array:

@@ -1,11 +1,13 @@
 """A smooth, fixed map from a column's range onto the real line, where it looks roughly normal."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
 from smoothflow.storage import stored
-from smoothflow.tables.parts import Array, Part
+from smoothflow.tables.arrays import look_up
+from smoothflow.tables.parts import Array, Part, no_values
 from smoothflow.tables.schema.rounding import blurred
 
 # Stands for an infinite latent value; a column's own values lie within about ten of zero.
@@ -23,11 +25,29 @@ def _close_edge(opened: Array, softness: float) -> Array:
     return softness * np.logaddexp(0.0, opened / softness)
 
 
+class Polyline:
+    """The increasing map through some knots, with slope one beyond them. It may jump or rest."""
+
+    def __init__(self, knots: Array, images: Array) -> None:
+        runs, rises = np.diff(knots), np.diff(images)
+        self.knots = knots
+        self.starts, self.bases = np.append(knots[0], knots), np.append(images[0], images)
+        self.slopes = np.r_[1.0, rises / np.where(runs > 0, runs, np.inf), 1.0]
+
+    def __call__(self, x: Array) -> tuple[Array, Array]:
+        """The images and the slopes. ±FAR stays where it is."""
+        piece = np.searchsorted(self.knots, x, side="right")
+        slope = look_up(piece, self.slopes)
+        image = look_up(piece, self.bases) + slope * (x - look_up(piece, self.starts))
+        return np.where(np.abs(x) >= FAR, x, image), slope
+
+
 @stored("table_scale")
 @dataclass(kw_only=True, eq=False)
 class Scale(Part):
     """Opens the lower edge, then the upper edge, squashes heavy tails by asinh, and standardises.
 
+    A warp then moves `knots` to `images`, if there are any.
     All of it is float64, so a column such as 1e9 + noise reaches the networks at full precision.
     """
 
@@ -39,15 +59,25 @@ class Scale(Part):
     tail_centre: float = 0.0
     mean: float = 0.0
     deviation: float = 1.0
+    knots: Array = field(default_factory=no_values)
+    images: Array = field(default_factory=no_values)
+
+    @cached_property
+    def _warps(self) -> tuple[Polyline, Polyline]:
+        return Polyline(self.knots, self.images), Polyline(self.images, self.knots)
 
     def forward(self, x: Array) -> tuple[Array, Array]:
         """The latent value and the log slope."""
         y, log_slope = self._unstandardised(x)
         with np.errstate(over="ignore"):
             latent = np.minimum(np.maximum((y - self.mean) / self.deviation, -FAR), FAR)
+        if len(self.knots):
+            latent, slope = self._warps[0](latent)
+            log_slope = log_slope + np.log(slope)
         return latent, log_slope - np.log(self.deviation)
 
     def inverse(self, latent: Array) -> Array:
+        latent = self._warps[1](latent)[0] if len(self.knots) else latent
         y = self.mean + self.deviation * latent
         if self.tail is not None:
             y = self.tail_centre + self.tail * np.sinh(np.clip(y, -40.0, 40.0))

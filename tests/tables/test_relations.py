@@ -1,0 +1,119 @@
+"""Relations are found, tested against chance, and kept by construction."""
+
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+from table_support import fitted, houses, weather
+
+import smoothflow as sf
+
+
+@pytest.fixture(scope="module")
+def model():
+    return fitted(houses(0))
+
+
+def broken(rows):
+    return {
+        "order": rows["remodelled"] < rows["built"],
+        "implication": (rows["garage"] == "none") != (rows["garage_area"] == 0),
+        "sum": rows["area"] != rows["ground"] + rows["upper"],
+    }
+
+
+def test_each_kind_is_listed_and_kept(model):
+    listed = model.relations_.set_index("relation")
+    assert listed.loc["built <= remodelled"].tolist() == ["order", "built, remodelled", 2000, 0]
+    assert "area = ground + upper" in listed.index
+    assert "garage, garage_area" in set(listed["columns"])
+    assert not any(rows.any() for rows in broken(model.sample(5000, random_state=0)).values())
+
+
+@pytest.mark.parametrize(
+    ("cells", "culprits"),
+    [
+        ({"built": 1961, "remodelled": 1960}, {"built", "remodelled"}),
+        ({"garage": "none", "garage_area": 30}, {"garage", "garage_area"}),
+        ({"ground": 100, "upper": 100, "area": 203}, {"ground", "upper", "area"}),
+    ],
+)
+def test_a_row_that_breaks_one_scores_low_and_is_blamed_for_it(model, cells, culprits):
+    usual = houses(1, 500).query("190 < area < 210")[:1]
+    found = model.score_table(usual.assign(**cells), blame=True).iloc[0]
+    assert -np.inf < found["log_density"] < model.score_samples(usual)[0] - 6
+    assert found["blamed_column"] in culprits
+
+
+def test_relations_can_be_turned_down():
+    table = houses(0, 800)
+    one = fitted(table, ignore_relations=["built <= remodelled", "garage_area, garage"])
+    assert [rows.any() for rows in broken(one.sample(3000)).values()] == [True, True, False]
+    assert fitted(table, relations=False).relations_.empty
+    with pytest.warns(sf.TableNotice, match="No relation 'a <= b' was found"):
+        sf.FlowDensity(ignore_relations=["a <= b"], max_steps=0).fit(table[["built", "price"]])
+
+
+def test_rare_exceptions_are_counted_and_masses_still_total_one():
+    random = np.random.default_rng(0)
+    low, word = random.poisson(5, 3000), random.choice(["some", "none"], 3000)
+    table = pd.DataFrame({"word": word, "low": low, "high": low + random.poisson(2, 3000)})
+    table["count"] = np.where(word == "none", 0, 1 + random.poisson(1, 3000))
+    table.loc[0, ["low", "high"]], table.loc[1, ["word", "count"]] = (6, 4), ("none", 2)
+    model = fitted(table)
+    assert model.relations_.groupby("kind")["exceptions"].max().tolist() == [1, 1]
+    cells = itertools.product(["some", "none"], range(30), range(40), range(16))
+    scores = model.score_samples(pd.DataFrame(cells, columns=table.columns))
+    assert np.exp(scores).sum() == pytest.approx(1, abs=2e-3)
+
+
+def test_a_sum_that_holds_up_to_rounding_is_kept():
+    parts = np.random.default_rng(0).gamma(5, 20, (1000, 3))
+    table = pd.DataFrame(np.column_stack([parts, parts.sum(axis=1)]).round(1), columns=[*"abct"])
+    drawn = fitted(table).sample(3000, random_state=0)
+    assert 0.05 < (drawn["a"] + drawn["b"] + drawn["c"] - drawn["t"]).abs().max() < 0.21
+
+
+def test_a_column_that_nearly_follows_from_others_is_sampled_as_tightly():
+    random = np.random.default_rng(0)
+    mass, height = random.normal(75, 12, 1500), random.normal(1.72, 0.1, 1500)
+    table = pd.DataFrame({"mass": mass, "height": height, "index": mass / height**2})
+    table["index"] *= random.lognormal(0, 0.001, 1500)
+    drawn = fitted(table).sample(3000, random_state=0)
+    assert np.log(drawn["index"] * drawn["height"] ** 2 / drawn["mass"]).std() < 0.0015
+
+
+@pytest.mark.parametrize("rows", [40, 300, 3000])
+def test_chance_gives_no_relation(rows):
+    random = np.random.default_rng(rows)
+    table = {f"count{k}": random.poisson(0.3 + k, rows) for k in range(8)}
+    table |= {
+        f"word{k}": random.zipf(2, rows).clip(max=9).astype(str).astype(object) + "x"
+        for k in range(8)
+    }
+    table |= {f"amount{k}": random.normal(k, 1, rows) for k in range(8)}
+    assert fitted(table).relations_.empty
+
+
+def test_conditions_may_be_ranges_and_sets():
+    model = fitted(weather())
+    where = {"temp": (20, None), "station": ["A", "B"], "gusts": {2, 3}}
+    drawn = model.sample(300, where=where | {"rain": pd.Interval(0, 5)}, random_state=0)
+    assert drawn["temp"].min() >= 20 and drawn["rain"].between(0, 5, "right").all()
+    assert set(drawn["station"]) == {"A", "B"} and set(drawn["gusts"]) == {2, 3}
+    for asked, message in (((5, 1), "is empty"), ([], "empty set"), ((-9, -1), "cannot lie in")):
+        with pytest.raises(ValueError, match=message):
+            model.sample(1, where={"gusts": asked})
+
+
+def test_a_range_on_a_later_column_gives_what_rejection_would():
+    model = fitted(houses(0, 800)[["built", "remodelled", "garage", "garage_area"]])
+    kept = model.sample(30_000, random_state=0).query(
+        "1950 <= remodelled <= 1970 & garage_area <= 15"
+    )
+    where = {"remodelled": (1950, 1970), "garage_area": (None, 15)}
+    drawn = model.sample(3000, where=where, random_state=0)
+    assert drawn["built"].mean() == pytest.approx(kept["built"].mean(), abs=1)
+    shares = [(rows["garage"] == "none").mean() for rows in (drawn, kept)]
+    assert shares[0] == pytest.approx(shares[1], abs=0.04)
