@@ -5,10 +5,13 @@ import sys
 
 import pyro
 import pytest
+import scipy.stats
 import torch
 import zuko
 from pyro.infer import SVI, Trace_ELBO
+from sbi.diagnostics import run_sbc, run_tarp
 from sbi.inference import NLE, NPE
+from sbi.utils import BoxUniform
 from support import perturbed
 from torch.distributions import Normal, TransformedDistribution
 
@@ -100,6 +103,47 @@ def test_sbi_finds_a_gaussian_posterior_and_likelihood(tmp_path, monkeypatch):
     assert likelihood.loss(x, theta).mean().item() == pytest.approx(3 * 1.419, abs=0.15)
     assert likelihood.sample((4,), theta[:5]).shape == (4, 5, 3)
     assert inference.build_posterior().potential(theta[:5], x=x[:3]).shape[-1] == 5
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_sbis_diagnostics_pass_a_fitted_flow_and_fail_other_parameters():
+    prior = BoxUniform(-torch.ones(2), torch.ones(2))
+    theta = prior.sample((3200,))
+    x = (theta[:, :, None] + 0.3 * torch.randn(3200, 2, 3)).mT
+    flow = sf.coupling_flow(2, context=(3, 2), bounds=[(-1, 1)] * 2, layers=2, hidden=(32,), seed=0)
+    sf.fit(flow, theta[200:], x[200:], max_steps=300, learning_rate=0.01, seed=0)
+    posterior = sf.adapters.sbi_posterior(flow, prior)
+    assert posterior.sample((500,), x=x[0], show_progress_bars=False).std(0).max() < 0.25
+
+    def checks(truth):
+        options = {"num_posterior_samples": 200, "show_progress_bar": False}
+        ranks = run_sbc(truth, x[:200], posterior, **options)[0]
+        curve = run_tarp(truth, x[:200], posterior, **options)
+        uniformity = scipy.stats.kstest(ranks.flatten() / 200, "uniform").pvalue
+        return uniformity, (curve[0] - curve[1]).abs().max()
+
+    right, wrong = checks(theta[:200]), checks(theta[200:400])
+    assert right[0] > 0.001 > wrong[0]
+    assert right[1] < 0.12 < wrong[1]
+
+
+def test_a_flow_from_the_sbi_builder_keeps_bounds_and_padding_and_saves(tmp_path):
+    class MeanOfTrials(torch.nn.Module):
+        def forward(self, trials):
+            return trials.nanmean(1)
+
+    theta = torch.rand(300, 2)
+    x = 1000 * (theta[:, None] + torch.randn(300, 4, 2))
+    x[::2, 2:] = torch.nan
+    builder = sbi_builder(embedding=MeanOfTrials(), bounds=[(0, 1)] * 2, layers=1)
+    estimator = builder(theta, x)
+    drawn = estimator.sample((50,), x[:5])
+    assert ((drawn > 0) & (drawn < 1)).all()
+    flow = perturbed(estimator.net)
+    torch.testing.assert_close(flow.embed(x[0]), flow.embed(x[0, :2]))
+    sf.save(flow, tmp_path / "flow")
+    again = sf.load(tmp_path / "flow", into=builder(theta[:99], x[:99]).net)
+    torch.testing.assert_close(again.log_prob(theta, x), flow.log_prob(theta, x))
 
 
 def test_a_missing_extra_gets_its_install_command(monkeypatch):

@@ -15,6 +15,7 @@ import psutil
 import pytest
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.utils.data import DataLoader, TensorDataset
 
 import smoothflow as sf
 from smoothflow.storage import read_container
@@ -56,7 +57,14 @@ def deterministic_results():
     with register_optimizer_step_pre_hook(record):
         sf.fit(flow, rows, weights=rows[:, 0], batch_size=33, max_steps=5, seed=0)
     table = sf.FlowDensity(max_steps=10, random_state=0).fit(rows)
-    return {"gradient": gradients[0], "table": torch.tensor(table.score_samples(rows))}
+    conditional = sf.coupling_flow(2, context=1, layers=2, hidden=(8,), seed=0)
+    pairs = TensorDataset(*torch.tensor(rows).split(2, 1))
+    sf.fit(conditional, DataLoader(pairs, batch_size=33, shuffle=True), max_steps=5, seed=0)
+    return {
+        "loader": weights_of(conditional),
+        "gradient": gradients[0],
+        "table": torch.tensor(table.score_samples(rows)),
+    }
 
 
 def unseeded_results():
@@ -84,6 +92,7 @@ def test_two_processes_act_as_one(tmp_path):
     torch.testing.assert_close(first, second, atol=0, rtol=0)
     alone = deterministic_results()
     torch.testing.assert_close(first["gradient"], alone["gradient"], atol=1e-5, rtol=1e-4)
+    torch.testing.assert_close(first["loader"], alone["loader"], atol=1e-3, rtol=0)
     torch.testing.assert_close(first["table"], alone["table"], atol=0.02, rtol=0)
     assert first["log_z"] == pytest.approx(np.log(2 * np.pi), abs=0.03)
 
