@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
 FLOORS := .venv/floors
-QUICK_TESTS := tests/cli/test_running.py tests/cli/test_table_commands.py \
+QUICK_TESTS := tests/cli/test_table_commands.py \
 	tests/flows/test_flow.py tests/kernels/test_fused_layer.py tests/storage/test_saved_models.py \
 	tests/tables/test_parsing.py tests/tables/test_reading.py tests/tables/test_writing.py
 
