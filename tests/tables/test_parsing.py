@@ -171,7 +171,7 @@ def test_two_digit_years():
 
 
 def test_far_dates_are_kept_and_spoil_nothing():
-    cells = TIMES.dt.strftime("%Y-%m-%d")
+    cells = TIMES.dt.strftime("%Y-%m-%d").copy()
     cells[:60], cells[60], cells[61] = "9999-12-31", "0001-01-01", "2921-03-04"
     model = fitted({"day": cells}, 30)
     assert model.parse(pd.DataFrame({"day": cells}))["day"][60] == datetime.datetime(1, 1, 1)

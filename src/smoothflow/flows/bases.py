@@ -62,7 +62,7 @@ class Normal(Base):
 
 def is_plain_normal(base: Base) -> bool:
     """Whether this is our own normal on vectors, whose density the fused kernels can add."""
-    replaced = vars(base).keys() & {"log_prob", "coordinate_log_prob"}
+    replaced = "log_prob" in base.__dict__ or "coordinate_log_prob" in base.__dict__
     return type(base) is Normal and len(base.shape) == 1 and not replaced
 
 

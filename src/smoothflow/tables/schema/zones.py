@@ -119,7 +119,11 @@ def instants_of(clock: Array, zone: str | None) -> Array:
 def in_zone(instants: Array, zone: str | None) -> pd.Series:
     """Instants in UTC as a column of times in the zone, or with none."""
     times = pd.Series(instants)
-    return times if zone is None else times.dt.tz_localize("UTC").dt.tz_convert(zone)
+    if zone is None:
+        return times
+    # pandas 2 would take a name such as Asia/Tokyo for pytz's zone.
+    rules = zoneinfo.ZoneInfo(zone) if "/" in zone else zone
+    return times.dt.tz_localize("UTC").dt.tz_convert(rules)
 
 
 def seconds_of(times: pd.Series, zone: str | None) -> Array:
