@@ -15,7 +15,7 @@ from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 
-from timing import Seconds, print_table, time_in_turns
+from timing import median_lap, print_table
 
 ROOT = Path(__file__).resolve().parents[2]
 STACKS = ("cubic rational", "cubic conjugation", "sinh conjugation")
@@ -40,7 +40,7 @@ def serve():
         return flow.sample(1) if job == "a sample" else flow.log_prob(rows[:1].numpy())
 
     for line in sys.stdin:
-        print(time_in_turns({line: prepared(line)}, rounds=1, seconds=0.1)[line], flush=True)
+        print(median_lap(prepared(line), seconds=0.1), flush=True)
 
 
 def start(source):
@@ -52,14 +52,14 @@ def start(source):
 
 def ask(process, *job):
     print(*job, sep=",", file=process.stdin, flush=True)
-    return Seconds(process.stdout.readline())
+    return float(process.stdout.readline())
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("commit", nargs="?", default="9e7c186", help="by default, release 0.1")
     parser.add_argument("--features", type=int, nargs="+", default=[8, 42])
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         archive = subprocess.check_output(["git", "archive", options.commit, "src"], cwd=ROOT)
@@ -68,6 +68,8 @@ def main():
         for features in options.features:
             columns = {f"{options.commit}, ms": {}, "now, ms": {}, "ratio": {}}
             for job in JOBS:
+                for tree in trees:
+                    ask(tree, *job, features)  # This turn loads the kernels.
                 laps = [
                     [ask(tree, *job, features) for tree in trees] for _ in range(options.rounds)
                 ]

@@ -8,6 +8,16 @@ class Seconds(float):
     """What a contender returns if it times itself."""
 
 
+def median_lap(call, seconds):
+    # The previous library's threads keep spinning for a moment.
+    time.sleep(0.05)
+    laps, end = [], time.perf_counter() + seconds
+    while (start := time.perf_counter()) < end:
+        own = call()
+        laps.append(own if isinstance(own, Seconds) else time.perf_counter() - start)
+    return statistics.median(laps)
+
+
 def time_in_turns(contenders, *, rounds=7, seconds=0.25):
     """Each contender's seconds per call: the median over rounds of its median within a round."""
     for call in contenders.values():
@@ -15,13 +25,7 @@ def time_in_turns(contenders, *, rounds=7, seconds=0.25):
     medians = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, call in contenders.items():
-            # The previous library's threads keep spinning for a moment.
-            time.sleep(0.05)
-            laps, end = [], time.perf_counter() + seconds
-            while (start := time.perf_counter()) < end:
-                own = call()
-                laps.append(own if isinstance(own, Seconds) else time.perf_counter() - start)
-            medians[name].append(statistics.median(laps))
+            medians[name].append(median_lap(call, seconds))
     return {name: statistics.median(values) for name, values in medians.items()}
 
 

@@ -8,6 +8,8 @@ from torch import nn
 
 def frozen_modules(module: nn.Module) -> Iterator[nn.Module]:
     """The outermost modules within `module` that have weights, none of which train."""
+    if all(parameter.requires_grad for parameter in module.parameters()):
+        return
     for child in module.children():
         trains = [parameter.requires_grad for parameter in child.parameters()]
         if any(trains):
@@ -18,12 +20,14 @@ def frozen_modules(module: nn.Module) -> Iterator[nn.Module]:
 
 def held_statistics(module: nn.Module) -> list[nn.Module]:
     """The normalising layers that the user put in evaluation mode while `module` trains."""
-    frozen = {inner for outer in frozen_modules(module) for inner in outer.modules()}
-    return [
+    held = [
         each
         for each in module.modules()
-        if getattr(each, "track_running_stats", False) and not each.training and each not in frozen
+        if not each.training and getattr(each, "track_running_stats", False)
     ]
+    outermost = frozen_modules(module) if held else ()
+    frozen = {inner for outer in outermost for inner in outer.modules()}
+    return [each for each in held if each not in frozen]
 
 
 @contextmanager
