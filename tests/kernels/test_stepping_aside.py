@@ -159,6 +159,13 @@ CHANGES = {
     "a layer": lambda flow: flow.layers.append(perturbed(Coupling(4))),
     "the layers": lambda flow: setattr(flow, "layers", flow.layers[:3]),
     "the mode": lambda flow: flow.train(),
+    "a mean": lambda flow: setattr(flow.layers[0], "mean", torch.ones(4)),
+    "a scale's values": lambda flow: flow.layers[0].scale.mul_(2),
+    "a scale that learns": lambda flow: setattr(
+        flow.layers[0], "scale", nn.Parameter(torch.full((4,), 2.0))
+    ),
+    "the base": lambda flow: setattr(flow, "base", sf.StudentT(4)),
+    "the base's density": lambda flow: setattr(flow.base, "coordinate_log_prob", torch.cos),
 }
 
 
@@ -177,6 +184,11 @@ def test_a_change_between_two_calls_is_seen(change):
     fused, plain = both_ways(scores)
     torch.testing.assert_close(fused, plain, atol=1e-3, rtol=1e-3)
     assert not torch.allclose(fused, before)
+    gradients = (
+        torch.autograd.grad(each.sum(), [*flow.parameters()], allow_unused=True)
+        for each in (fused, plain)
+    )
+    torch.testing.assert_close(*gradients, atol=1e-2, rtol=1e-3)
 
 
 def test_a_copy_of_a_flow_uses_its_own_weights():
