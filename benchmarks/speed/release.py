@@ -40,7 +40,7 @@ def serve():
         return flow.sample(1) if job == "a sample" else flow.log_prob(rows[:1].numpy())
 
     for line in sys.stdin:
-        print(median_lap(prepared(line), seconds=0.1), flush=True)
+        print(median_lap(prepared(line), seconds=0.25), flush=True)
 
 
 def start(source):

@@ -164,7 +164,7 @@ CHANGES = {
     "a scale that learns": lambda flow: setattr(
         flow.layers[0], "scale", nn.Parameter(torch.full((4,), 2.0))
     ),
-    "the base": lambda flow: setattr(flow, "base", sf.StudentT(4)),
+    "the base": lambda flow: setattr(flow, "base", sf.StudentT(4, learn=True)),
     "the base's density": lambda flow: setattr(flow.base, "coordinate_log_prob", torch.cos),
 }
 
@@ -185,10 +185,11 @@ def test_a_change_between_two_calls_is_seen(change):
     torch.testing.assert_close(fused, plain, atol=1e-3, rtol=1e-3)
     assert not torch.allclose(fused, before)
     gradients = (
-        torch.autograd.grad(each.sum(), [*flow.parameters()], allow_unused=True)
+        torch.autograd.grad(each.sum(), [*flow.parameters()], materialize_grads=True)
         for each in (fused, plain)
     )
-    torch.testing.assert_close(*gradients, atol=1e-2, rtol=1e-3)
+    for found, expected in zip(*gradients, strict=True):
+        assert (found - expected).norm() <= 1e-2 * expected.norm() + 1e-4
 
 
 def test_a_copy_of_a_flow_uses_its_own_weights():

@@ -10,6 +10,7 @@ from torch.utils.checkpoint import checkpoint
 from smoothflow.kernels.dispatch import is_transformed
 from smoothflow.randomness import current_generator, seeded_run
 
+WHOLE = slice(None)
 _MOST_ROWS = 8192
 _MOST_ELEMENTS = 2**17
 # An accelerator has no cache to stay within, and needs this much more work to be kept busy.
@@ -35,7 +36,7 @@ def in_chunks(
     size *= 1 if on_cpu else _ACCELERATOR_FACTOR
     whole = size * _CHUNKS_KEPT_FOR_GRADIENTS if torch.is_grad_enabled() else size
     if is_transformed() or rows <= whole:
-        return evaluate(slice(None))
+        return evaluate(WHOLE)
     parts = [slice(start, start + size) for start in range(0, rows, size)]
     if torch.is_grad_enabled():
         # The recomputation must see today's `use_kernels`, whenever it runs.

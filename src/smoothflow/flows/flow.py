@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from smoothflow.arrays import as_tensor
 from smoothflow.flows.bases import Base, is_plain_normal
-from smoothflow.flows.chunks import in_chunks
+from smoothflow.flows.chunks import WHOLE, in_chunks
 from smoothflow.flows.context import ContextReader, Contexts
 from smoothflow.flows.modes import evaluating, frozen_modules, held_statistics
 from smoothflow.flows.screening import Screen, loses_precision
@@ -276,14 +276,18 @@ class Flow(nn.Module):
         select: Callable[[slice], Tensor | None] = lambda part: None  # noqa: E731
         if contexts is not None:
             batch, select = self._align(batch, contexts)
-        rows = x.expand(*batch, *event).reshape(-1, *event)
+        # A single row would spend a tenth of its time on reshaping that changes nothing.
+        is_flat = contexts is None and len(batch) == 1
+        rows = x if is_flat else x.expand(*batch, *event).reshape(-1, *event)
         results = in_chunks(
-            lambda part: function(rows[part], select(part)),
+            lambda part: function(rows if part == WHOLE else rows[part], select(part)),
             rows.shape[0],
             math.prod(event),
             rows.is_cpu,
         )
-        return tuple(each.reshape((*batch, *each.shape[1:])).contiguous() for each in results)
+        if not is_flat:
+            results = tuple(each.reshape((*batch, *each.shape[1:])) for each in results)
+        return tuple(each.contiguous() for each in results)
 
     def _align(
         self, data_batch: torch.Size, contexts: Contexts

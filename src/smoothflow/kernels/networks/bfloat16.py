@@ -23,7 +23,7 @@ from smoothflow.kernels.networks.blocks import LINE, Whole, lanes_of
 from smoothflow.kernels.networks.interpreter import IS_FIRST, Argument, Script, compile_operation
 from smoothflow.kernels.networks.launch import launch
 from smoothflow.kernels.networks.linear_maps import PANEL, LinearMaps, Matrix, padded
-from smoothflow.kernels.networks.script import TABLES, WEIGHTS, NetworkScript, lines_from
+from smoothflow.kernels.networks.script import TABLES, WEIGHTS, NetworkScript
 
 _INSTRUCTION, _REGISTER = "llvm.x86.avx512bf16.dpbf16ps.512", 16
 _HALF, _UPPER = 16, 0xFFFF0000
@@ -180,10 +180,10 @@ class _Trial:
     def __init__(self, maps: type[LinearMaps]) -> None:
         script = self.script = NetworkScript([PANEL, PANEL, 0, 0], [(PANEL, PANEL), (PANEL,)], maps)
         source, target = script.reserve(PANEL), script.reserve(PANEL)
-        script.move(blocks.gather, lines_from(source, PANEL), TABLES[0])
+        script.move(blocks.gather, source, PANEL, TABLES[0])
         matrix = Matrix(Argument(WEIGHTS), PANEL, PANEL, PANEL)
         script.maps.apply(target, matrix, Argument(WEIGHTS + 1), source)
-        script.move(blocks.scatter, lines_from(target, PANEL), TABLES[1])
+        script.move(blocks.scatter, target, PANEL, TABLES[1])
         script.end_section()
         self.weights = [_whole_numbers(*shape) for shape in script.weight_shapes]
         self.rows = _whole_numbers(PANEL, 16 * WIDTH * torch.get_num_threads()).T

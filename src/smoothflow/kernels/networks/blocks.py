@@ -129,15 +129,14 @@ def drop(
         place.store(builder.fmul(place.load(), mask))
 
 
-def transpose(target: Whole, target_stride: Whole, source: Whole) -> None:
-    """Transpose `WIDTH` lines, in squares that rounds of interleaving turn over."""
+def transpose(target: Whole, target_stride: Whole, source: Whole, lines: Whole) -> None:
+    """Transpose a multiple of `WIDTH` lines, in squares that rounds of interleaving turn over."""
     builder, half = target.builder, _SQUARE // 2
     orders = [
         _order([start + index // 2 + index % 2 * _SQUARE for index in range(_SQUARE)])
         for start in (0, half)
     ]
-    side = target.like(WIDTH)
-    with side.counted(_SQUARE) as line, side.counted(_SQUARE) as lane:
+    with lines.counted(_SQUARE) as line, lines.like(WIDTH).counted(_SQUARE) as lane:
         corner = source + line * LINE + lane * FLOAT_BYTES
         parts = [(corner + index * LINE).load(_SQUARE) for index in range(_SQUARE)]
         for _ in range(half.bit_length()):
@@ -215,8 +214,9 @@ def add(target: Whole, source: Whole, lines: Whole) -> None:
 
 def _mover(inwards: bool, pads: bool = False) -> Callable[..., None]:
     def move(
-        line: Whole,
-        feature: Whole,
+        first_line: Whole,
+        lines: Whole,
+        first_feature: Whole,
         table: Whole,
         row_stride: Whole,
         feature_stride: Whole,
@@ -227,19 +227,21 @@ def _mover(inwards: bool, pads: bool = False) -> Callable[..., None]:
             target, source = (inside, outside) if inwards else (outside, inside)
             target.store(source.load(lanes))
 
-        builder = line.builder
+        builder = lines.builder
         is_dense = builder.and_(
             row_stride.compare("==", FLOAT_BYTES), rows_left.compare(">=", WIDTH)
         )
-        column = table + feature * feature_stride + first_row * row_stride
-        with builder.if_else(is_dense) as (dense, scattered):
-            with dense:
-                carry(line, column, WIDTH)
-            with scattered:
-                if pads:
-                    line.store(column.load_repeated(WIDTH))
-                with rows_left.at_most(WIDTH).counted() as row:
-                    carry(line + row * FLOAT_BYTES, column + row * row_stride, 1)
+        with lines.counted() as index:
+            line = first_line + index * LINE
+            column = table + (first_feature + index) * feature_stride + first_row * row_stride
+            with builder.if_else(is_dense) as (dense, scattered):
+                with dense:
+                    carry(line, column, WIDTH)
+                with scattered:
+                    if pads:
+                        line.store(column.load_repeated(WIDTH))
+                    with rows_left.at_most(WIDTH).counted() as row:
+                        carry(line + row * FLOAT_BYTES, column + row * row_stride, 1)
 
     return move
 

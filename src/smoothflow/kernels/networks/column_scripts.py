@@ -20,13 +20,7 @@ from smoothflow.kernels.networks.blocks import LINE
 from smoothflow.kernels.networks.interpreter import Argument
 from smoothflow.kernels.networks.launch import launch, room_to_save
 from smoothflow.kernels.networks.linear_maps import Matrix
-from smoothflow.kernels.networks.script import (
-    SAVED,
-    TABLES,
-    WEIGHTS,
-    NetworkScript,
-    lines_from,
-)
+from smoothflow.kernels.networks.script import SAVED, TABLES, WEIGHTS, NetworkScript
 from smoothflow.kernels.networks.sums import sum_of
 
 FEATURES, OUTPUTS, HIDDEN, _ = TABLES
@@ -67,7 +61,7 @@ class _ColumnScript(NetworkScript):
         self.saved_lines = sum(self.sizes) * len(form.reach) + WIDTH if saves else 0
         self.unsaved = self.reserve(sum(self.sizes))
         self.output, self.spare = self.reserve(self.outputs), self.reserve(self.width)
-        self.move(blocks.gather, lines_from(self.features, features), FEATURES)
+        self.move(blocks.gather, self.features, features, FEATURES)
         self.end_section()
 
     def signals(self, column: int) -> tuple[list[Argument], list[Argument]]:
@@ -91,10 +85,10 @@ class _ColumnScript(NetworkScript):
         self.drop(target, range(first, first + self.width), 0, self.form.dropout)
 
     def move_results(self, operation: Any, column: int, hidden: Argument) -> None:
-        self.move(operation, lines_from(self.output, self.outputs), OUTPUTS, column * self.outputs)
+        self.move(operation, self.output, self.outputs, OUTPUTS, column * self.outputs)
         if column in self.form.exposed:
             first = self.form.exposed.index(column) * self.width
-            self.move(operation, lines_from(hidden, self.width), HIDDEN, first)
+            self.move(operation, hidden, self.width, HIDDEN, first)
 
 
 class _Forward(_ColumnScript):

@@ -59,7 +59,7 @@ class Argument(NamedTuple):
     per_block: int = 0
 
     def shifted(self, offset: int) -> "Argument":
-        return self._replace(offset=self.offset + offset)
+        return Argument(self.field, self.offset + offset, self.per_block)
 
 
 class Script:
@@ -93,7 +93,7 @@ class Script:
         self.words[-1] = code
         self.words.append(len(arguments))
         for each in arguments:
-            self.words.extend(each if isinstance(each, Argument) else Argument(offset=each))
+            self.words.extend(each if isinstance(each, Argument) else (ZERO, each, 0))
         self.words.append(0)
 
     def end_section(self) -> None:

@@ -59,11 +59,8 @@ class LinearMaps:
         for start in range(0, sums.inputs, PANEL):
             lanes = min(PANEL, sums.inputs - start)
             row = padded(lanes) * FLOAT_BYTES
-            for lane in range(0, lanes, WIDTH):
-                square = source.shifted((start + lane) * LINE)
-                self.script.add(
-                    blocks.transpose, self.turned.shifted(lane * FLOAT_BYTES), row, square
-                )
+            panel = source.shifted(start * LINE), padded(lanes)
+            self.script.add(blocks.transpose, self.turned, row, *panel)
             part = sums._replace(start=sums.start.shifted(start * FLOAT_BYTES), inputs=lanes)
             self.add_turned_products(part, by_output, row)
 

@@ -132,6 +132,10 @@ class RunScript(NetworkScript):
             field, place = field + len(_weight_shapes(run, step)), end if saves else place
         return features
 
+    def move_each(self, operation: Callable[..., None], lines: list[Argument], table: int) -> None:
+        for feature, line in enumerate(lines):
+            self.move(operation, line, 1, table, feature)
+
     def collect(self, first: Argument, lines: list[Argument]) -> None:
         for target, line in zip(lines_from(first, len(lines)), lines, strict=True):
             self.add(blocks.copy, target, line, 1)

@@ -32,16 +32,16 @@ class _Forward(RunScript):
     def __init__(self, run: Run, saves: bool, maps: type[LinearMaps]) -> None:
         super().__init__(run, saves, maps)
         self.activations = self.reserve_uncleared(self.widest)
-        self.move(blocks.gather_padded, self.entering, VALUE)
-        self.move(blocks.gather, self.context, CONTEXT)
+        self.move_each(blocks.gather_padded, self.entering, VALUE)
+        self.move_each(blocks.gather, self.context, CONTEXT)
         for step in self.places:
             if isinstance(step, FixedPlaces):
                 self.add_fixed(step)
             else:
                 self.end_section()
                 self.add_layer(step)
-        self.move(blocks.scatter, self.leaving, RESULT)
-        self.move(blocks.scatter, [self.log_det], LOG_DET)
+        self.move_each(blocks.scatter, self.leaving, RESULT)
+        self.move_each(blocks.scatter, [self.log_det], LOG_DET)
         self.end_section()
 
     def add_fixed(self, step: FixedPlaces) -> None:
@@ -100,16 +100,16 @@ class _Backward(RunScript):
         super().__init__(run, True, maps)
         self.activations = self.reserve(self.widest)
         self.gradients = self.reserve(self.widest), self.reserve(self.widest)
-        self.move(blocks.gather, self.leaving, RESULT)
-        self.move(blocks.gather, [self.log_det], LOG_DET)
+        self.move_each(blocks.gather, self.leaving, RESULT)
+        self.move_each(blocks.gather, [self.log_det], LOG_DET)
         for step in reversed(self.places):
             if isinstance(step, FixedPlaces):
                 self.add_fixed(step)
             else:
                 self.end_section()
                 self.add_layer(step, wants_weights)
-        self.move(blocks.scatter, self.entering, VALUE)
-        self.move(blocks.scatter, self.context, CONTEXT)
+        self.move_each(blocks.scatter, self.entering, VALUE)
+        self.move_each(blocks.scatter, self.context, CONTEXT)
         self.end_section()
 
     def add_fixed(self, step: FixedPlaces) -> None:

@@ -51,12 +51,12 @@ class NetworkScript(Script):
         return place
 
     def move(
-        self, operation: Callable[..., None], lines: Sequence[Argument], table: int, first: int = 0
+        self, operation: Callable[..., None], line: Argument, count: int, table: int, first: int = 0
     ) -> None:
+        """Gather or scatter `count` lines, which are the table's features from `first` on."""
         place = [Argument(field) for field in range(table, table + 3)]
         rows = Argument(per_block=WIDTH), Argument(ROWS, per_block=-WIDTH)
-        for feature, line in enumerate(lines, first):
-            self.add(operation, line, feature, *place, *rows)
+        self.add(operation, line, count, first, *place, *rows)
 
     def drop(self, target: Argument, units: range, mask: int, rate: float) -> None:
         """Apply the launch's dropout mask of number `mask` to the lines of these `units`."""
