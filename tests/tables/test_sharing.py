@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from safetensors import safe_open
 from safetensors.numpy import load_file
 from saved_models import FOLDER
 from scipy import stats
@@ -148,3 +149,39 @@ def test_the_page_shows_cells_and_labels_only_on_request(model):
     assert hidden[0] == str(place + 1) and hidden[2] in table.columns
     assert shown(hidden) == [False, False]
     assert shown(cells(show_rows=True)) == [True, True]
+
+
+def stored_numbers(path):
+    """Every number in a model file, from its arrays and from its description."""
+    with safe_open(path, "numpy") as file:
+        text = file.metadata()["smoothflow"]
+    written = [float(each) for each in re.findall(r"-?\d+(?:\.\d+)?(?:e[+-]?\d+)?", text)]
+    arrays = [array.ravel() for array in load_file(path).values() if array.dtype == np.float64]
+    return np.abs(np.concatenate([written, *arrays]))
+
+
+@pytest.mark.parametrize("estimator", [sf.FlowDensity, sf.FlowDetector])
+def test_a_file_holds_no_value_that_fewer_than_five_rows_have(estimator, tmp_path):
+    random, rows = np.random.default_rng(0), 1500
+    income = random.lognormal(11, 0.5, rows).round(2)
+    income = np.where(random.random(rows) < 0.6, income.round(-3), income)
+    income[:4], first = 61_234.56, random.uniform(1000, 9000, rows)
+    table = pd.DataFrame(
+        {
+            "income": income,
+            "first": first,
+            "second": first + random.exponential(500, rows),
+            "owed": np.where(random.random(rows) < 0.3, 0, random.pareto(2, rows) * 1000),
+            "large": random.integers(10**6, 10**9, rows),
+            "seen": pd.to_datetime(random.integers(15 * 10**8, 16 * 10**8, rows), unit="s"),
+        }
+    )
+    table["total"] = table["first"] + table["owed"]
+    sf.save(estimator(max_steps=2, random_state=0).fit(table), tmp_path / "model")
+    stored = stored_numbers(tmp_path / "model")
+    table["seen"] = (table["seen"] - pd.Timestamp(0)).dt.total_seconds()
+    for name, cells in table.items():
+        counts = cells.value_counts()
+        # A round number is stored for many reasons, and names nobody.
+        rare = counts.index[(counts < 5) & (counts.index % 1000 != 0)]
+        assert not rare[rare.isin(stored)].tolist(), name

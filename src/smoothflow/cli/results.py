@@ -10,13 +10,13 @@ from smoothflow.report.formatting import column_rows
 if TYPE_CHECKING:
     from smoothflow.jobs.sampling import Results
     from smoothflow.jobs.table_report import Report
-    from smoothflow.tables import FlowDensity
+    from smoothflow.tables import FlowDensity, FlowDetector
 
 _MOST_RELATIONS = 30
 
 
-def print_fit(model: FlowDensity) -> None:
-    """Print the inferred columns, their relations and the held-out log-likelihood."""
+def print_columns(model: FlowDensity | FlowDetector) -> None:
+    """Print the inferred columns and their relations."""
     notice(f"Training stopped: {model.stop_reason_}.")
     print_table(*column_rows(model.types_))
     if len(relations := model.relations_[["relation", "support", "exceptions"]]):
@@ -26,6 +26,11 @@ def print_fit(model: FlowDensity) -> None:
         )
         if len(relations) > _MOST_RELATIONS:
             print(f"and {len(relations) - _MOST_RELATIONS} more, in the model's relations_")
+
+
+def print_fit(model: FlowDensity) -> None:
+    """Print the columns, and the held-out log-likelihood."""
+    print_columns(model)
     held_out = model.held_out_
     print(
         f"\nHeld-out log-likelihood: {held_out['log_likelihood']:.3f} "

@@ -9,6 +9,7 @@ from smoothflow.lazy import lazy_names
 
 if TYPE_CHECKING:
     from smoothflow.jobs.depth import table_depth as table_depth
+    from smoothflow.jobs.detection import fit_detector as fit_detector
     from smoothflow.jobs.energy import sample_energy as sample_energy
     from smoothflow.jobs.images import fit_images as fit_images
     from smoothflow.jobs.images import sample_images as sample_images
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "fit_table": "table_fit",
+    "fit_detector": "detection",
     "score_table": "table_answers",
     "sample_table": "table_answers",
     "predict_table": "table_answers",

@@ -10,13 +10,13 @@ from smoothflow.devices import Device
 from smoothflow.flows import Flow
 from smoothflow.images import ImageFlow
 from smoothflow.loading import load
-from smoothflow.messages import announce
+from smoothflow.messages import Message, Option, announce
 from smoothflow.outputs import interrupted_path, is_writer
 from smoothflow.storage import save
 from smoothflow.training import FitResult
 
 if TYPE_CHECKING:
-    from smoothflow.tables import FlowDensity
+    from smoothflow.tables import FlowDensity, FlowDetector
 
 
 def file_of(model: object) -> PathLike | None:
@@ -28,9 +28,24 @@ def table_model(model: Any, device: Device = None) -> FlowDensity:
     """The table model that `model` is, or that the file `model` holds."""
     from smoothflow.tables import FlowDensity
 
+    if not isinstance(found := scoring_model(model, device), FlowDensity):
+        raise ValueError(only_scores(model))
+    return found
+
+
+def only_scores(model: object) -> Message:
+    """The complaint about a detector in a job that needs a model of the table itself."""
+    problem = f"{_named(model)} is a detector, which only scores and reports: fit a model without "
+    return Message(problem, Option("outliers", True))
+
+
+def scoring_model(model: Any, device: Device = None) -> FlowDensity | FlowDetector:
+    """As `table_model`, for a job that a detector can do too."""
+    from smoothflow.tables import FlowDensity, FlowDetector
+
     found = load(model, device=device) if file_of(model) else model
     found = getattr(found, "density_", found)
-    if not isinstance(found, FlowDensity):
+    if not isinstance(found, FlowDensity | FlowDetector):
         if isinstance(found, ImageFlow):
             raise ValueError(
                 f"{_named(model)} scores an .npz file or a folder of pictures, not a table"

@@ -17,7 +17,7 @@ from smoothflow.tables.files.reading import TableFile, TableReader
 from smoothflow.tables.fingerprints import row_hashes
 
 if TYPE_CHECKING:
-    from smoothflow.tables import FlowDensity
+    from smoothflow.tables import FlowDensity, FlowDetector
     from smoothflow.tables.files.streaming import ShuffledTable
 
 Reading = Mapping[str, Any] | None
@@ -38,7 +38,7 @@ def whole_table(reader: TableReader) -> TableFile:
     return table
 
 
-def hashes_of(model: FlowDensity, table: ShuffledTable) -> pd.Series:
+def hashes_of(model: FlowDensity | FlowDetector, table: ShuffledTable) -> pd.Series:
     """The `row_hashes` of a table on disk, by the rows' numbers and in the file's order."""
     values = (batch.values for batch in table.batches(BATCH_CELLS))
     return pd.concat(

@@ -10,6 +10,8 @@ import pandas as pd
 from smoothflow.atomic import PathLike
 from smoothflow.devices import Device
 from smoothflow.jobs import source
+from smoothflow.jobs.detection import flag_rows
+from smoothflow.jobs.models import file_of, scoring_model
 from smoothflow.jobs.source import (
     Reading,
     batch_seeds,
@@ -19,21 +21,23 @@ from smoothflow.jobs.source import (
     repeated_rows,
     table_reader,
 )
-from smoothflow.jobs.table_output import TableOutput, open_job
+from smoothflow.jobs.table_output import TableOutput, brief, open_job, strangest_rows
 from smoothflow.messages import Message, Option, counted, listed, notify
-from smoothflow.tables import FlowDensity
-from smoothflow.tables.files.reading import TableFile, TableReader
+from smoothflow.outputs import check_output
+from smoothflow.tables import FlowDensity, FlowDetector
+from smoothflow.tables.files.reading import TableFile
 from smoothflow.validation import require_count
 
 
 def score_table(
-    model: FlowDensity | PathLike,
+    model: FlowDensity | FlowDetector | PathLike,
     table: PathLike,
     output: PathLike | None = None,
     *,
     given: Sequence[str] | None = None,
     blame: bool = False,
     top: int | None = None,
+    contamination: float | None = None,
     raw_text: bool = False,
     device: Device = None,
     reading: Reading = None,
@@ -41,24 +45,35 @@ def score_table(
     """Write each row of a file with its scores, and return the number of rows written.
 
     Args:
-        model: a fitted table model, or its file.
+        model: a fitted table model or detector, or its file.
         table: the file to read; "-" is standard input.
         output: the file to write; by default CSV on standard output.
         given, blame: as in `FlowDensity.score_table`.
-        top: write only this many least likely rows, strangest first, each with its `row`.
+        top: write only this many rows of lowest percentile, each with its `row`.
+        contamination: for a detector, the share of ordinary rows to flag, in place of its own.
         raw_text: as in `write_table`.
         device: where a model from a file computes.
         reading: the options of `read_table`.
     """
-    density, out = open_job(model, table, output, raw_text, device, reading)
+    top = None if top is None else require_count("top", top)
+    check_output(output or "-", inputs=[table, file_of(model)])
+    density, stated = scoring_model(model, device), (reading or {}).get("decimal")
+    out = TableOutput(output, density, decimal=stated, raw_text=raw_text)
     reader = table_reader(table, reading, model=density)
+    if isinstance(density, FlowDetector):
+        if given:
+            raise ValueError(Message(Option("given"), " does not apply to a detector"))
+        return flag_rows(density, reader, out, blame=blame, top=top, contamination=contamination)
+    if contamination is not None:
+        advice = " needs a detector: fit one with ", Option("outliers", True)
+        raise ValueError(Message(Option("contamination"), *advice))
     conditions = column_names("given", given, [*density.columns_, *density.given_]) or None
     odd: Counter[str] = Counter()
 
     def scored(batch: TableFile, *, blame: bool) -> pd.DataFrame:
         scores = density.score_table(batch.values, given=conditions, blame=blame)
         scores = out.with_accuracy(scores, scores)
-        return _brief(_with_blame_as_text(scores, batch, out) if blame else scores)
+        return brief(_with_blame_as_text(scores, batch, out) if blame else scores)
 
     def all_scored(*, blame: bool) -> Iterator[tuple[TableFile, pd.DataFrame]]:
         for batch in out.batches(reader):
@@ -72,7 +87,7 @@ def score_table(
     if top is None:
         count = out.write(out.beside(batch, scores) for batch, scores in all_scored(blame=blame))
     else:
-        strangest, scores = _strangest(reader, all_scored(blame=False), require_count("top", top))
+        strangest, scores = strangest_rows(reader, all_scored(blame=False), top)
         if blame:
             scores = scores.join(scored(strangest, blame=True).drop(columns=scores.columns))
         count = out.write([out.beside(strangest, scores.reset_index(names="row"))])
@@ -89,17 +104,6 @@ def _with_blame_as_text(scores: pd.DataFrame, table: TableFile, out: TableOutput
         for name, rows in groups.items():
             text[rows, place] = out.as_cells(scores[column].iloc[rows], table, name)
     return scores.assign(**pd.DataFrame(text, scores.index, mixed, dtype="string[pyarrow]"))
-
-
-def _strangest(
-    reader: TableReader, scored: Iterator[tuple[TableFile, pd.DataFrame]], count: int
-) -> tuple[TableFile, pd.DataFrame]:
-    cells = scores = None
-    for batch, new in scored:
-        scores = pd.concat([scores, new])
-        scores = scores.sort_values("log_density", kind="stable", na_position="first")[:count]
-        cells = pd.concat([cells, batch.cells]).loc[scores.index]
-    return reader.table_of(cells), scores
 
 
 def sample_table(
@@ -179,13 +183,7 @@ def predict_table(
         if not out.is_typed and spelling is not None and (spelling.unit or spelling.layout):
             values = answer.filter(regex="^(mean$|q)")
             answer = answer.assign(**{k: out.as_cells(v, batch, name) for k, v in values.items()})
-        return out.beside(batch, _brief(answer).add_prefix(f"{name}_"))
+        return out.beside(batch, brief(answer).add_prefix(f"{name}_"))
 
     reader = table_reader(table, reading, model=density)
     return out.write(map(predicted, out.batches(reader)))
-
-
-def _brief(answer: pd.DataFrame) -> pd.DataFrame:
-    """Scores and probabilities with the seven digits that the networks compute."""
-    rough = answer.filter(regex="^(log_density|percentile|surprise|cdf|p_.*)$")
-    return answer.astype(dict.fromkeys(rough.columns, np.float32))

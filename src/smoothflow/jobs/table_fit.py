@@ -81,9 +81,9 @@ def fit_table(
     """
     check_output(output, inputs=[table, validation, report, checkpoint])
     check_page(report, inputs=[table, validation, checkpoint])
-    text = _declared_words(options.get("types"))
+    text = declared_words(options.get("types"))
     seed = current_processes().common_seed(seed, checkpoint)
-    used = _named(options, target, sample_weight, groups)
+    used = named_columns(options, target, sample_weight, groups)
     limit = None if used else MOST_COLUMNS + len(text) + bool(sample_weight) + bool(groups)
     reader = table_reader(table, reading, text=text, used=used, most_columns=limit)
     # Whole-row flows train on rows in memory only.
@@ -140,7 +140,7 @@ def fit_table(
     return TableFit(model, count, written)
 
 
-def _declared_words(types: Mapping[str, str] | Sequence[str] | None) -> list[str]:
+def declared_words(types: Mapping[str, str] | Sequence[str] | None) -> list[str]:
     """The columns declared categorical or ignored, whose cells keep their spelling."""
     if not isinstance(types, Mapping):
         types = {name: kind for name, _, kind in (text.rpartition("=") for text in types or ())}
@@ -149,7 +149,9 @@ def _declared_words(types: Mapping[str, str] | Sequence[str] | None) -> list[str
     ]
 
 
-def _named(options: Mapping[str, Any], target: str | None, *others: str | None) -> set[str] | None:
+def named_columns(
+    options: Mapping[str, Any], target: str | None, *others: str | None
+) -> set[str] | None:
     """Every name that the options could mean, or None if the fit takes all columns."""
     if not options.get("columns") and not (target and options.get("given")):
         return None

@@ -17,7 +17,7 @@ from smoothflow.jobs.models import file_of, table_model
 from smoothflow.jobs.source import Reading
 from smoothflow.messages import announce, counted, listed, notify
 from smoothflow.outputs import check_output
-from smoothflow.tables import FlowDensity
+from smoothflow.tables import FlowDensity, FlowDetector
 from smoothflow.tables.files.carrying import carried_cells, fill, spread
 from smoothflow.tables.files.forms import common_spelling, in_type, named_type, spelled
 from smoothflow.tables.files.reading import TableFile, TableReader
@@ -30,7 +30,12 @@ class TableOutput:
     """One table of a model's answers, written as its input is or else as the model's table was."""
 
     def __init__(
-        self, path: PathLike | None, model: FlowDensity, *, decimal: str | None, raw_text: bool
+        self,
+        path: PathLike | None,
+        model: FlowDensity | FlowDetector,
+        *,
+        decimal: str | None,
+        raw_text: bool,
     ) -> None:
         self.path = None if str(path) == "-" else path
         self.is_typed = output_format(path) == "parquet"
@@ -174,3 +179,21 @@ def open_job(
     density = table_model(model, device)
     stated = (reading or {}).get("decimal")
     return density, TableOutput(output, density, decimal=stated, raw_text=raw_text)
+
+
+def strangest_rows(
+    reader: TableReader, scored: Iterator[tuple[TableFile, pd.DataFrame]], count: int
+) -> tuple[TableFile, pd.DataFrame]:
+    """The `count` rows of lowest percentile, with their scores."""
+    cells = scores = None
+    for batch, new in scored:
+        scores = pd.concat([scores, new])
+        scores = scores.sort_values("percentile", kind="stable", na_position="first")[:count]
+        cells = pd.concat([cells, batch.cells]).loc[scores.index]
+    return reader.table_of(cells), scores
+
+
+def brief(answer: pd.DataFrame) -> pd.DataFrame:
+    """Scores and probabilities with the seven digits that the networks compute."""
+    rough = answer.filter(regex="^(log_density|percentile|surprise|cdf|p_.*)$")
+    return answer.astype(dict.fromkeys(rough.columns, np.float32))

@@ -13,13 +13,13 @@ from smoothflow.atomic import PathLike, atomic_file
 from smoothflow.devices import Device
 from smoothflow.diagnostics.rows import Evidence, RealRows
 from smoothflow.jobs import source
-from smoothflow.jobs.models import file_of, table_model
+from smoothflow.jobs.models import file_of, scoring_model
 from smoothflow.jobs.source import Reading, table_reader
 from smoothflow.messages import for_command
 from smoothflow.outputs import check_output, check_page, free_page, write_page
 from smoothflow.report.page import Verdict
 from smoothflow.report.table_report import table_page
-from smoothflow.tables import FlowDensity
+from smoothflow.tables import FlowDensity, FlowDetector
 from smoothflow.tables.files.reading import TableReader
 from smoothflow.tables.files.streaming import ShuffledTable, sampled_rows
 from smoothflow.tables.files.writing import scratch_folder
@@ -34,7 +34,7 @@ class Report(NamedTuple):
 
 
 def report_table(
-    model: FlowDensity | PathLike,
+    model: FlowDensity | FlowDetector | PathLike,
     table: PathLike,
     output: PathLike | None = None,
     *,
@@ -61,7 +61,7 @@ def report_table(
         reading: the options of `read_table`.
     """
     file = file_of(model)
-    density, job = table_model(model, device), report_job(file, table)
+    density, job = scoring_model(model, device), report_job(file, table)
     if output is None:
         output = free_page(Path(file or table).with_suffix(".html"), job)
     check_page(output, inputs=[file, table, validation, training])
@@ -114,7 +114,7 @@ class FileRows(NamedTuple):
 
 
 def rows_to_check(
-    model: FlowDensity,
+    model: FlowDensity | FlowDetector,
     reader: TableReader,
     output: PathLike | None,
     seed: int,
@@ -154,7 +154,7 @@ def rows_to_check(
 
 
 def write_table_report(
-    model: FlowDensity,
+    model: FlowDensity | FlowDetector,
     evidence: Evidence,
     path: PathLike,
     job: str,

@@ -26,6 +26,7 @@ from smoothflow.tables.parts import Array
 from smoothflow.tables.questions import draws, drift, imputation, predictions, scores
 from smoothflow.tables.questions.posterior import accuracy
 from smoothflow.tables.schema.categorical import RARE, Categorical
+from smoothflow.tables.schema.columns import Column
 from smoothflow.tables.schema.planning import make_request
 from smoothflow.tables.schema.spelling import SpelledNumbers
 from smoothflow.tables.training_rows import Data, worth_of
@@ -188,6 +189,10 @@ class FlowDensity(DensityMixin, TableEstimator):
         check_is_fitted(self)
         self._fitted.model.move_to(open_device(self.device))
         return self._fitted.model
+
+    def _table_columns(self) -> Sequence[Column]:
+        """How a file's columns are to be read."""
+        return self._fitted.model.schema.columns
 
     def _table(self, X: Any) -> pd.DataFrame:
         check_is_fitted(self)

@@ -14,13 +14,14 @@ from smoothflow.messages import Message, Option, notify
 from smoothflow.storage import stored
 from smoothflow.tables.detection.blame import blame_cells
 from smoothflow.tables.detection.fitting import Detection, fit_detection
-from smoothflow.tables.detection.preparation import Prepared
+from smoothflow.tables.detection.preparation import Prepared, Source
 from smoothflow.tables.detection.strangeness import Judged
 from smoothflow.tables.estimator import RandomState, TableEstimator, make_random, table_to_fit
 from smoothflow.tables.fitting import STOP_REASONS
 from smoothflow.tables.models.column_model import ColumnModel
 from smoothflow.tables.parts import Array
 from smoothflow.tables.questions import drift
+from smoothflow.tables.schema.columns import Column
 from smoothflow.tables.schema.planning import make_request
 from smoothflow.tables.training_rows import worth_of
 
@@ -139,6 +140,12 @@ class FlowDetector(OutlierMixin, TableEstimator):
         self._detection.model.move_to(open_device(self.device))
         return self._detection.model
 
+    def _table_columns(self) -> Sequence[Column | Source]:
+        """How a file's columns are to be read."""
+        sources = {source.name: source for source in self._detection.preparation.sources}
+        columns = {column.name: column for column in self._fitted.model.schema.columns}
+        return [sources.get(name) or columns[name] for name in self.columns_]
+
     def _table(self, X: Any) -> pd.DataFrame:
         check_is_fitted(self)
         names = self._fitted.names
@@ -161,7 +168,7 @@ class FlowDetector(OutlierMixin, TableEstimator):
         return prepared, values, judged._replace(strangeness=strangeness)
 
     def score_samples(self, X: Any) -> Array:
-        """How ordinary each row is: about 0 for a typical one, and lower for a stranger one."""
+        """How ordinary each row is: about −0.4 for a typical one, and lower for a stranger one."""
         return -self._judged(self._table(X))[2].strangeness
 
     def decision_function(self, X: Any) -> Array:

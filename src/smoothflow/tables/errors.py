@@ -1,5 +1,7 @@
 """Errors that point at one cell."""
 
+from collections.abc import Iterable
+
 import pandas as pd
 
 from smoothflow.messages import Message, Option, shortened
@@ -13,6 +15,14 @@ def row_number(index: pd.Index, position: int) -> int:
 
 class NestedCellError(TypeError, ValueError):
     """scikit-learn expects a TypeError here, and the command line a ValueError."""
+
+
+class NoRowsError(ValueError):
+    """A file that has columns of these `names`, but no rows."""
+
+    def __init__(self, problem: str, names: Iterable[str] = ()) -> None:
+        super().__init__(problem)
+        self.names = list(names)
 
 
 class CellError(ValueError):

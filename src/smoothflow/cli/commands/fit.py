@@ -1,7 +1,7 @@
 import shlex
 from functools import partial
 from pathlib import Path
-from typing import Annotated, TypedDict
+from typing import Annotated, Any, TypedDict
 
 from smoothflow import jobs
 from smoothflow.cli import options
@@ -14,9 +14,10 @@ from smoothflow.cli.options import (
     refuse_options,
     training,
 )
-from smoothflow.cli.results import print_fit, print_report
+from smoothflow.cli.results import print_columns, print_fit, print_report
 
 _TABLE_SUFFIXES = {".csv", ".tsv", ".gz", ".parquet", ".xlsx", ".npy", ".npz", ".html"}
+_OF_DENSITY = {"given", "target", "rules", "sample_weight", "model", "validation", "family"}
 _KINDS = (
     "Override an inferred kind: real, heavy-tailed, positive, bounded:LOW:HIGH, integer, "
     "rounded:STEP, categorical, boolean, angle:PERIOD, timestamp, spike:VALUE or ignore. "
@@ -27,6 +28,7 @@ _MODELS = (
     "for continuous columns without gaps."
 )
 _column = partial(option, rich_help_panel="Columns")
+_bad_rows = partial(option, rich_help_panel="Bad rows")
 _image = partial(option, rich_help_panel="Images")
 
 
@@ -37,6 +39,10 @@ class Training(options.Budget, total=False):
 
 class ForTables(TypedDict, total=False):
     report: Annotated[Path | None, option("Also check the fit and write this .html page.", "PAGE")]
+    outliers: Annotated[bool, _bad_rows("Fit a detector of bad rows.", None, "--outliers")]
+    contamination: Annotated[
+        float | None, _bad_rows("The share of ordinary rows that it flags. Default: 0.01.", "SHARE")
+    ]
     columns: options.Columns
     given: Annotated[list[str] | None, _column("Condition on these; do not model them.", "C,D")]
     target: Annotated[
@@ -79,7 +85,7 @@ def fit(
     *,
     output: Annotated[Path, output_option("The .safetensors file to write.", "MODEL")],
     validation_fraction: Annotated[
-        float | None, training("The share of rows to hold out. Default: 0.1 to 0.15.", "SHARE")
+        float | None, training("The share of rows to hold out. Default: 0.1 to 0.2.", "SHARE")
     ] = None,
     common: Training,
     table: ForTables,
@@ -97,8 +103,15 @@ def fit(
         notice(f"Try: smoothflow sample {shlex.quote(str(output))} -o samples.png")
         return False
     refuse_options("a table", images)
-    found = jobs.fit_table(
-        data, output, validation_fraction=validation_fraction, reading=reading, **common, **table
-    )
+    chosen: dict[str, Any] = {"validation_fraction": validation_fraction, **common, **table}
+    if chosen.pop("outliers", False):
+        refuse_options("a detector", {name: chosen[name] for name in chosen if name in _OF_DENSITY})
+        fitted = jobs.fit_detector(data, output, reading=reading, **chosen)
+        print_columns(fitted.model)
+        notice(f"Try: smoothflow score {shlex.join(map(str, [output, data]))} --top 10 --blame")
+        return print_report(fitted.report)
+    if "contamination" in chosen:
+        raise ValueError("--contamination is for a detector: add --outliers")
+    found = jobs.fit_table(data, output, reading=reading, **chosen)
     print_fit(found.model)
     return print_report(found.report)

@@ -22,6 +22,9 @@ class ForTables(TypedDict, total=False):
         bool,
         option("Name each row's most surprising cell and its expected value.", None, "--blame"),
     ]
+    contamination: Annotated[
+        float | None, option("With a detector: flag this share of ordinary rows.", "SHARE")
+    ]
 
 
 def score(
@@ -34,7 +37,7 @@ def score(
     common: Answering,
     reading: Reading,
 ) -> None:
-    """Add each row's log density and its percentile among held-out rows (low is strange)."""
+    """Add each row's percentile (low is strange), and its log density or a detector's flag."""
     if holds_images(data):
         refuse_options("images", {**table, **reading})
         jobs.score_images(model, data, output, top=top, **common)

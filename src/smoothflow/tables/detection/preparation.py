@@ -18,6 +18,7 @@ from smoothflow.tables.detection.fences import number_fences, time_fences
 from smoothflow.tables.parts import Array, Part
 from smoothflow.tables.schema.declarations import Declaration
 from smoothflow.tables.schema.inference import are_long_codes, parse_as_declared
+from smoothflow.tables.schema.notation import remembered_spelling
 from smoothflow.tables.schema.parsing import Parsed, as_floats
 from smoothflow.tables.schema.spelling import SpelledNumbers, spelling_facts
 from smoothflow.tables.schema.unreadable import read_the_readable
@@ -151,6 +152,8 @@ def _source(cells: pd.Series, declared: Declaration) -> tuple[Source, Array] | N
     if parsed.nature == "words" or not parsed.values.count() or are_long_codes(parsed.values):
         return None
     facts = spelling_facts(cells, parsed, declared.zone)
+    # A file's values that stand beside an unreadable cell no longer show its own spelling.
+    facts["written"] |= remembered_spelling(cells).facts()
     values = as_floats(parsed.values, facts.get("zone"))
     ticks = 1.0 if parsed.nature == "times" else 0.0
     if parsed.nature == "numbers" and not kinds:

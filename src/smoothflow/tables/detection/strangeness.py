@@ -1,11 +1,11 @@
 """One measure of how strange a row is, from a coarse view of it and a sharp one.
 
-    strangeness = distance + 1.5 log(1 + max(surprise − 2, 0))
+    strangeness = soft maximum of distance and 1.3 log(1 + surprise)
 
 `distance` is from the crowd of the model's samples. `surprise` is that of the row's worst cells,
 each given those before it. Both count from the median row, in steps that reach the strangest tenth.
-A mild surprise says little, since any row has one. A great one is sure to be an error, but how
-great it is shows only how tight the broken relation was, hence the logarithm.
+A great surprise is sure to be an error, but how great it is shows only how tight the broken
+relation was, hence the logarithm.
 """
 
 from dataclasses import dataclass
@@ -21,13 +21,15 @@ from smoothflow.tables.models.column_model import ColumnModel
 from smoothflow.tables.parts import Array, Part
 from smoothflow.tables.questions.scores import own_samples
 from smoothflow.tables.questions.units import Units
+from smoothflow.tables.schema.states import LOG_RESERVE
 
-_MILD_SURPRISE, _WEIGHT_OF_SURPRISE = 2.0, 1.5
+_WEIGHT_OF_SURPRISE = 1.3
 # A surprise beyond that of all but this share of the rows is something new, and counts in full.
 _RARE_SHARE, _WEIGHT_OF_NEWS = 0.001, 0.5
 _GREAT_SURPRISE = 4.0
 # In nats. Cells within about this much of the worst one add to a row's surprise.
 _SOFTNESS = 2.0
+_NATS_OF_ROOM = 1.5
 # The least steps, in deviations and in nats, for a table in which most rows are alike.
 _LEAST_STEPS = np.array([0.05, 0.5])
 
@@ -73,7 +75,11 @@ class Judge(Part):
         crowd = Crowd.of(schema, rows, own_samples(model, np.zeros((0, 0)), SAMPLES))
         cells = model.cell_scores(rows) - units.of_cells(schema, rows)
         usual_cells = np.median(cells, axis=0).round(2)
-        surprise = _as_if_new(_surprise(usual_cells - cells), trained)
+        nats = usual_cells - cells
+        # A cell this rare was alone of its kind, and the fit made room for it. As many new rows
+        # will hold something for which it made none (Good, 1953).
+        is_alone = (nats > np.log(len(rows))) & (nats < -LOG_RESERVE - _NATS_OF_ROOM)
+        surprise = _as_if_new(_surprise(nats + _NATS_OF_ROOM * is_alone), trained)
         views = np.column_stack([crowd.distances(schema, rows).crowd, surprise])
         medians, outer = np.quantile(views, [0.5, 0.9], axis=0).round(3)
         steps = np.maximum(outer - medians, _LEAST_STEPS)
@@ -104,9 +110,9 @@ class Judge(Part):
         )
 
     def _combined(self, distance: Array, surprise: Array) -> Array:
-        beyond_mild = np.log1p(np.maximum(surprise - _MILD_SURPRISE, 0))
-        news = np.maximum(surprise - self.rare_surprise, 0)
-        return np.asarray(distance + _WEIGHT_OF_SURPRISE * beyond_mild + _WEIGHT_OF_NEWS * news)
+        sharp = _WEIGHT_OF_SURPRISE * np.log1p(np.maximum(surprise, 0))
+        sharp += _WEIGHT_OF_NEWS * np.maximum(surprise - self.rare_surprise, 0)
+        return np.asarray(np.logaddexp(2 * distance, 2 * sharp) / 2)
 
     def _is_far(self, found: Distances, surprise: Array) -> Array:
         """Marks the rows with an extreme cell, or with many outer ones that do go together."""

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from smoothflow.messages import Message, Option, counted, notify, shortened
+from smoothflow.tables.errors import NoRowsError
 from smoothflow.tables.files.outline import Record, is_comment
 from smoothflow.tables.parts import Array
 from smoothflow.tables.schema.parsing import are_values
@@ -77,7 +78,7 @@ def _trimmed_blocks(
         rows = np.append(rows, np.arange(first_row, first_row + len(table)))
         first_row += len(table)
     if held is None or not (end := _end_of_table(held, rows, odd, file)):
-        raise ValueError("the table has a header but no rows")
+        raise NoRowsError("the table has a header but no rows", names)
     yield _checked(held[:end], rows[:end], odd, names, file)
 
 

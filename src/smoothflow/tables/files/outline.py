@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from smoothflow.messages import Message, Option, shortened
+from smoothflow.tables.errors import NoRowsError
 from smoothflow.tables.schema.parsing import are_gaps, are_values
 
 Record = list[str]
@@ -115,7 +116,7 @@ def find_outline(records: list[Record], *, header: bool | None, first_row: int) 
         )
     below = next((other for other in evidence.rows if other > row), None)
     if below is None:
-        raise ValueError("the table has a header but no rows")
+        raise NoRowsError("the table has a header but no rows", names)
     if header is None:
         _refuse_second_header(evidence, below, first_row)
     return Outline(names, row, row + 1)

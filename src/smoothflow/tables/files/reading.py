@@ -25,7 +25,7 @@ from smoothflow.tables.schema.spelling import SpelledNumbers
 from smoothflow.tables.schema.texts import marks, trimmed
 
 if TYPE_CHECKING:
-    from smoothflow.tables.density import FlowDensity
+    from smoothflow.tables import FlowDensity, FlowDetector
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +72,8 @@ class TableReader:
         used: the columns that matter, by default the model's or all. Others stay text if their
             spelling is in doubt.
         most_columns: a wider table is refused before its rows are read.
+        lenient: a cell that cannot be read stays as text among its column's values. It always
+            does for a detector, whose job is to find such cells.
     """
 
     path: str | os.PathLike[str]
@@ -88,10 +90,11 @@ class TableReader:
     first_year: int | None = None
     keep_totals: bool | None = None
     text: Collection[str] | None = None
-    model: "FlowDensity | None" = None
+    model: "FlowDensity | FlowDetector | None" = None
     like: "TableReader | None" = None
     used: Collection[str] | None = None
     most_columns: int | None = None
+    lenient: bool = False
 
     def __post_init__(self) -> None:
         self._source = Source(
@@ -127,6 +130,7 @@ class TableReader:
             expected=self._expected,
             separator=source.separator,
             is_typed=source.is_typed,
+            is_lenient=self.lenient or hasattr(self.model, "_detection"),
         )
 
     def batches(self, cells: float) -> Iterator[TableFile]:
@@ -223,6 +227,8 @@ class TableReader:
 
     def _table(self, cells: pd.DataFrame, attempt: Attempt) -> TableFile:
         values, spellings = attempt.values, dict(self._values.spellings)
+        for name, texts in attempt.unreadable.items():
+            values[name] = values[name].astype(object).mask(values.index.isin(texts.index), texts)
         values.attrs["file"] = self.name
         remember_spellings(values, spellings)
         if (schema := self._source.schema) is not None:
@@ -257,7 +263,7 @@ def read_table(
     first_year: int | None = None,
     keep_totals: bool = False,
     text: Collection[str] | None = None,
-    model: "FlowDensity | None" = None,
+    model: "FlowDensity | FlowDetector | None" = None,
 ) -> pd.DataFrame:
     """A table file as a data frame, read as the commands read it.
 
@@ -309,11 +315,9 @@ def _words(option: Collection[object] | None) -> list[str]:
     return [str(word) for word in option or ()]
 
 
-def _expectations(model: "FlowDensity") -> dict[str, Expectation]:
+def _expectations(model: "FlowDensity | FlowDetector") -> dict[str, Expectation]:
     found = {}
-    for column in (
-        model.density_ if hasattr(model, "density_") else model
-    )._fitted.model.schema.columns:
+    for column in (model.density_ if hasattr(model, "density_") else model)._table_columns():
         if isinstance(column, SpelledNumbers):
             found[column.name] = Expectation(column.nature, column.spelling, column.zone)
         else:

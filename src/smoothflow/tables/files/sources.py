@@ -20,6 +20,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from smoothflow.messages import Message, Option, counted, notify, shortened
+from smoothflow.tables.errors import NoRowsError
 from smoothflow.tables.files.body import named_chunks
 from smoothflow.tables.files.delimited import DelimitedText
 from smoothflow.tables.files.escaping import unescaped
@@ -66,7 +67,7 @@ class Source:
         try:
             chunks = self._chunks()
             if (first := next(chunks, pd.DataFrame())).empty:
-                raise ValueError("the table is empty")
+                raise NoRowsError("the table is empty", self.schema.names if self.schema else first)
             name, count = Counter(first.columns).most_common(1)[0]
             if count > 1:
                 raise ValueError(f"{count} columns are named {name!r}; give each its own name")
@@ -76,6 +77,8 @@ class Source:
             raise ValueError(Message(self._undecodable(error), file=self.name)) from None
         except (gzip.BadGzipFile, EOFError, zlib.error):
             raise ValueError(Message("the file is damaged or cut short", file=self.name)) from None
+        except NoRowsError as error:
+            raise NoRowsError(Message(error.args[0], file=self.name), error.names) from None
         except ValueError as error:
             problem = error.args[0] if isinstance(error.args[0], Message) else str(error)
             row = getattr(problem, "row", None)

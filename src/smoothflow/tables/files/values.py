@@ -1,5 +1,6 @@
 """From a file's cells to values. Each column speaks for itself, then the file, then the model."""
 
+import contextlib
 import re
 import unicodedata
 from collections import Counter
@@ -24,6 +25,7 @@ from smoothflow.tables.schema.parsing import (
     parse_text,
 )
 from smoothflow.tables.schema.texts import are_among, bytes_of, distinct, trimmed, without
+from smoothflow.tables.schema.unreadable import read_the_readable
 
 _MOST_CATEGORIES_COMPARED = 1000
 
@@ -48,6 +50,8 @@ class Attempt:
     words: dict[str, list[str]] = field(default_factory=dict)
     """For each column that was text, its first distinct words; none if it holds no words."""
     is_na_a_word: bool | None = None
+    unreadable: dict[str, pd.Series] = field(default_factory=dict)
+    """The cells that a lenient reader left as gaps, where it could not read them."""
 
     @cached_property
     def values(self) -> pd.DataFrame:
@@ -69,6 +73,7 @@ class ValueReader:
     expected: Mapping[str, Expectation]
     separator: str | None
     is_typed: bool
+    is_lenient: bool = False
 
     def __post_init__(self) -> None:
         self.spellings: dict[str, Spelling] = {}
@@ -107,6 +112,8 @@ class ValueReader:
             if isinstance(error, SpellingError):
                 conventions = self._with_other_evidence(name, shown, is_settled)
                 self._try(result, columns[name], texts[name], conventions, is_settled)
+        for name in list(result.errors) if self.is_lenient else ():
+            self._try_leniently(result, columns[name], shown, is_settled)
 
         result.is_na_a_word = self._is_na_a_word
         if result.is_na_a_word is None and not is_settled:
@@ -199,6 +206,27 @@ class ValueReader:
             result.columns[name] = self._without_codes(parsed)
         except CellError as error:
             result.columns[name], result.errors[name] = Parsed("words", cells), error
+
+    def _try_leniently(
+        self, result: Attempt, cells: pd.Series, shown: list[Spelling], is_settled: bool
+    ) -> None:
+        """Read a column again without the cells that stand in the way, if there are only such."""
+        name = str(cells.name)
+
+        def read(some: pd.Series) -> Parsed:
+            trial, text = Attempt(), self._text(some)
+            self._try(trial, some, text, self._conventions(name, is_settled), is_settled)
+            if isinstance(trial.errors.get(name), SpellingError):
+                conventions = self._with_other_evidence(name, shown, is_settled)
+                self._try(trial, some, text, conventions, is_settled)
+            if trial.errors:
+                raise trial.errors[name]
+            return trial.columns[name]
+
+        with contextlib.suppress(CellError):
+            result.columns[name], marks = read_the_readable(cells, read)
+            result.unreadable[name] = cells[marks]
+            del result.errors[name]
 
     def _without_codes(self, parsed: Parsed) -> Parsed:
         """Numbers with gaps in place of codes such as -999, however those were written."""

@@ -33,13 +33,15 @@ def read_the_readable(
     rest = np.flatnonzero(~is_bad)
     doubts = np.zeros(len(found), dtype=bool)
     runs = np.array_split(rest, len(rest) // _CELLS_PER_RUN + 1)
-    # The last run is the whole, for cells that only disagree with those of another run.
-    for run in runs + [rest] * (len(runs) > 1):
+    # The last run is the whole, which alone has all the evidence on the column's spelling.
+    for run, is_whole in [*((each, False) for each in runs), (rest, True)]:
         while len(run := run[~is_bad[run]]):
             try:
                 read(like(found[: len(run)], found.array[run]))
                 break
             except CellError as error:
+                if isinstance(error, SpellingError) and not is_whole:
+                    break
                 place = run[error.args[0].row - 1]
                 is_bad[place], doubts[place] = True, isinstance(error, SpellingError)
                 if doubts[codes[codes >= 0]].sum() > max(1, _MOST_IN_DOUBT * len(cells)):
