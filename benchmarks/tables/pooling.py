@@ -51,9 +51,9 @@ def mixed(random, rows):
 
 
 def with_gaps(table, outcome, first, second, random):
-    """A third of one input goes where the outcome is large, and 15% of another where small."""
+    """A third of one input goes missing, and an eighth of another, where the outcome is large."""
     rank = 2 * table[outcome].rank(pct=True) - 1
-    chances = {first: expit(2 * rank - 0.8), second: expit(-rank - 1.9)}
+    chances = {first: expit(4 * rank - 1.2), second: expit(2 * rank - 2.2)}
     return table.assign(
         **{name: table[name].mask(random.random(len(table)) < p) for name, p in chances.items()}
     )
