@@ -34,7 +34,7 @@ def prepared(table):
     )
     words = [n for n in table if table[n].dtype.kind not in "iuf" or table[n].nunique() == 2]
     table = table.astype({name: object if name in words else float for name in table})
-    table[words] = table[words].map(str, na_action="ignore")
+    table[words] = table[words].map(lambda cell: f"is {cell}", na_action="ignore")
     # miceforest fails on rare categories, so for both methods they become one.
     for name in words:
         for pooled in ("other", table[name].mode()[0]):

@@ -15,6 +15,8 @@ from smoothflow.storage import stored
 from smoothflow.tables.parts import Part
 
 _MOST_LOG_STRETCH = 1.5
+# A correction that was fitted to ordinary rows must not carry an outlying one ever further.
+_LARGEST_REGRESSOR = 3.5
 
 
 @stored("table_tilt")
@@ -31,15 +33,19 @@ class Tilt(Part):
 
     def regressors(self, features: Tensor, hidden: Tensor) -> Tensor:
         """One column's, of shape (regressor, row)."""
-        return torch.cat([hidden, features[self.linear], torch.ones_like(hidden[:1])])
+        return _bounded(torch.cat([hidden, features[self.linear], torch.ones_like(hidden[:1])]))
 
     def offsets(self, weights: Tensor, features: Tensor, hidden: Tensor) -> Tensor:
         """What some of the weights add, from the same columns' hidden layers."""
         # A column has no weight on a feature that it cannot see, and that may not be there yet.
         linear = [line for line in self.linear if line < len(features)]
         weights, width = weights.to(hidden.device), hidden.shape[1]
-        direct = weights[..., width : width + len(linear)] @ features[linear]
-        return torch.baddbmm(direct + weights[..., -1:], weights[..., :width], hidden)
+        direct = weights[..., width : width + len(linear)] @ _bounded(features[linear])
+        return torch.baddbmm(direct + weights[..., -1:], weights[..., :width], _bounded(hidden))
+
+
+def _bounded(regressors: Tensor) -> Tensor:
+    return regressors.clamp(-_LARGEST_REGRESSOR, _LARGEST_REGRESSOR)
 
 
 def moved_base(offsets: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:

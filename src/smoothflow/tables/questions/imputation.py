@@ -15,6 +15,7 @@ from smoothflow.tables.questions.novelty import refuse_unknown_inputs
 from smoothflow.tables.questions.posterior import Particles, accuracy, distinct_rows, weigh
 from smoothflow.tables.schema.columns import Column, Numeric
 from smoothflow.tables.schema.layout import Schema
+from smoothflow.tables.schema.notation import Spelling
 
 # A mean lies in a valley if so many deviations round it hold less than this share of the draws. A
 # normal distribution has 27% there.
@@ -147,8 +148,8 @@ class Gaps:
             column, gaps = self.schema.columns[index], is_filled[:, index]
             new = column.write(values[gaps, index])
             cells = self.table[column.name]
-            if isinstance(column, Numeric) and infer_dtype(cells) == "string":
-                new = column.spelling.write(new)
+            if infer_dtype(cells) == "string":
+                new = getattr(column, "spelling", Spelling()).write(new)
             filled[column.name] = with_cells(cells, gaps, new)
         filled.attrs |= accuracy(effective)
         marks = pd.DataFrame(is_filled, index=self.table.index, columns=self.schema.names)
