@@ -46,7 +46,7 @@ TARGETS = {
 def run(name, seed, options):
     train, test = TARGETS[name](options.data, seed)
     flow = sf.coupling_flow(train.shape[1], seed=seed)
-    result = sf.fit(flow, train, seed=seed, max_steps=options.max_steps)
+    result = sf.fit(flow, train, seed=seed, patience=options.patience or "auto")
     near = next(each for each in result.history if each.validation_loss <= result.best_loss + NEAR)
     with torch.no_grad():
         loss = -flow.log_prob(test).mean()
@@ -55,7 +55,6 @@ def run(name, seed, options):
         f"{result.seconds:.1f} s ({result.seconds / near.seconds:.2f} ×), test loss {loss:.3f}",
         flush=True,
     )
-    return result
 
 
 def main():
@@ -63,7 +62,7 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("--targets", nargs="+", choices=TARGETS, default=list(TARGETS))
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--max-steps", type=int, help="a budget, to see what more steps would gain")
+    parser.add_argument("--patience", type=int, help="to see what a longer fit would gain")
     options = parser.parse_args()
     torch.set_num_threads(1)
     sf.fit(sf.coupling_flow(2), moons(100, 0), max_steps=1)
