@@ -36,20 +36,24 @@ def shape_error(real, synthetic):
     return float(np.mean(errors))
 
 
-def _binned(column):
-    """Ten equal bins over the column's own range, so that one far sample moves them all."""
-    values = column.to_numpy(float, na_value=np.nan)
-    return np.digitize(values, np.histogram_bin_edges(values[~np.isnan(values)], BINS))
+def _binned(column, ruler):
+    """Ten equal bins over the range of the column `ruler`."""
+    values, ends = (each.to_numpy(float, na_value=np.nan) for each in (column, ruler))
+    return np.digitize(values, np.histogram_bin_edges(ends[~np.isnan(ends)], BINS))
 
 
-def trend_error(real, synthetic):
-    """The mean over pairs of half the difference in correlation, or of total variation."""
+def trend_error(real, synthetic, *, shared_bins=False):
+    """The mean over pairs of half the difference in correlation, or of total variation.
+
+    SDMetrics bins each table by its own extremes, so that one sample can move all the bins.
+    """
     numbers = [name for name in real if is_number(real[name])]
     differences = (real[numbers].corr() - synthetic[numbers].corr()).abs() / 2
     codes = {}
     for name in real:
         if name in numbers:
-            codes[name] = np.concatenate([_binned(real[name]), _binned(synthetic[name])])
+            ruler = (real if shared_bins else synthetic)[name]
+            codes[name] = np.r_[_binned(real[name], real[name]), _binned(synthetic[name], ruler)]
         else:
             both = pd.concat([real[name].astype(object), synthetic[name].astype(object)])
             codes[name] = pd.factorize(both, use_na_sentinel=False)[0]

@@ -6,7 +6,7 @@
 
 A fifth of the distinct rows is held out. Each method makes as many rows as it was trained on. A
 word that fewer than five training rows have counts as (rare) everywhere. CART's figures are kept in
-the work folder, and so are the models, for anomalies.py.
+the work folder, and so are the models.
 """
 
 import itertools
@@ -65,6 +65,7 @@ def measure(train, test, samples, *, explain=False):
         "copies ±": 100 * copying.copied_error,
         "shape %": 100 * fidelity.shape_error(train, samples),
         "trend %": 100 * fidelity.trend_error(train, samples),
+        "in shared bins %": 100 * fidelity.trend_error(train, samples, shared_bins=True),
         "broken %": 100 * validity.samples_invalid,
         "held-out broken %": 100 * validity.real_invalid,
         "slopes agreeing": agreeing,

@@ -85,6 +85,22 @@ def test_a_table_sampler_gives_each_cells_quantile(tmp_path):
     assert np.all(errors < [1e-4, 0.01])
 
 
+def test_a_table_keeps_its_heaps_relations_and_trends(tmp_path):
+    random = np.random.default_rng(0)
+    low = random.integers(100, size=1000)
+    high = low + random.exponential(30, 1000).round()
+    high = np.where(random.random(1000) < 0.5, 10 * np.ceil(high / 10), high)
+    table = pd.DataFrame({"low": low, "high": high, "total": low + high}).astype(float)
+    model = fitted(table, 5, given=["low"], family="affine")
+    assert set(model.relations_["kind"]) == {"order", "sum"}
+    assert "heaps" in model.types_.loc["high", "detail"]
+    export_onnx(model, tmp_path / "model.onnx")
+    rows = table[:300].copy()
+    rows.iloc[:3] += np.array([[200, 200, 400], [0, -500, -500], [0, 0, 1]])
+    found = run(tmp_path / "model.onnx", x=rows[["high", "total"]], context=rows[["low"]])
+    assert found == pytest.approx(model.score_samples(rows), abs=2e-3)
+
+
 def test_a_whole_row_table_model(tmp_path, monkeypatch):
     small = sf.coupling_flow(2, context=1, layers=1, hidden=(4,), family="affine")
     monkeypatch.setattr("smoothflow.tables.models.row_model._build_flow", lambda *_: small)

@@ -20,6 +20,7 @@ from smoothflow.adapters import onnx_arithmetic as accurate
 from smoothflow.tables.arrays import array_like, look_up, to_tensor
 
 _DTYPES = {"b": torch.bool, "i": torch.long, "f": torch.float64}
+_LONGEST_SCAN = 128
 
 
 def _dtype_of(x: Any) -> torch.dtype:
@@ -52,13 +53,14 @@ def _is_nan(x: Tensor) -> Tensor:
 
 
 def _search(table: Any, x: "Traced", side: str = "left") -> Tensor:
-    """Bisection, unrolled."""
-    steps, passes = len(table).bit_length(), torch.ge if side == "right" else torch.gt
-    padded = _tensor(np.r_[table, np.full(2**steps - len(table), np.inf)])
-    count = torch.zeros_like(x.tensor, dtype=torch.long)
-    for size in (2**power for power in reversed(range(steps))):
-        count = count + size * passes(x.tensor, padded[count + (size - 1)]).long()
-    return count.clamp(max=len(table))
+    """Counts the blocks passed, and then the entries in the next: fewer nodes than bisection."""
+    passes, value = torch.ge if side == "right" else torch.gt, x.tensor[..., None]
+    if len(table) <= _LONGEST_SCAN:
+        return passes(value, _tensor(np.append(table, np.nan))).long().sum(-1)
+    size = math.isqrt(len(table))
+    blocks = np.r_[table, np.full(size - len(table) % size, np.nan)].reshape(-1, size)
+    block = passes(value, _tensor(blocks[:, -1])).long().sum(-1)
+    return block * size + passes(value, _tensor(blocks)[block]).long().sum(-1)
 
 
 def _interpolate(x: "Traced", knots: Any, images: Any) -> Tensor:

@@ -47,7 +47,7 @@ class FlowDensity(DensityMixin, TableEstimator):
         model: "columns", or a whole-row flow for continuous columns without gaps: "coupling",
             "autoregressive" or "radial".
         family: a `Family`, or its name.
-        max_seconds, max_steps: budgets. With neither, a fit takes up to about a minute,
+        max_seconds, max_steps: budgets. With neither, a fit takes up to about 25 s,
             and the same `random_state` gives the same model.
         validation_fraction: the share of rows held out; by default a tenth, up to 20,000 rows.
         device: where the networks run, such as "cuda". Tables stay in main memory.

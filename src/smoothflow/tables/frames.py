@@ -19,6 +19,8 @@ from smoothflow.tables.parts import Part
 
 def as_frame(data: Any) -> pd.DataFrame | None:
     """Anything with named columns as a pandas data frame, and None for an array."""
+    if isinstance(data, pd.DataFrame):
+        return data
     if isinstance(data, str | bytes) or hasattr(data, "__fspath__"):
         raise TypeError("Pass a table, not a path: read it first, with smoothflow.read_table")
     if hasattr(data, "to_pandas"):

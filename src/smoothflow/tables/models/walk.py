@@ -256,7 +256,9 @@ class Walk:
 
         column = self.index - self.schema.given
         seen = self.features()[: max(self.network.reach[column], 1)]
-        heads, scores = self.network.one_column(seen if rows is None else seen[:, rows], column)
+        if rows is not None:
+            seen = seen.index_select(1, torch.from_numpy(rows).to(seen.device))
+        heads, scores = self.network.one_column(seen, column)
         logits = array_like(self.zeros, scores)
         if self.fits is not None:
             logits = np.where(part(self.fits), logits, NEVER)

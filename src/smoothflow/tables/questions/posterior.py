@@ -19,8 +19,10 @@ from torch.quasirandom import SobolEngine
 from smoothflow.tables.models.interface import Drawing, Sweep
 from smoothflow.tables.parts import Array
 
-# Each round's particles, as a multiple of the first's. Most rows settle in two or three.
+# Each round's particles, as a multiple of the first's. Most rows settle in one or two.
 _GROWTH = (1, 1, 1, 1, 2, 2, 4, 4)
+# A row is settled once its effective draws reach this share of the first round's particles.
+_SETTLED = 0.75
 _MOST_ADAPTED_CELLS = 64
 _NUMBERS_PER_CHUNK = 8_000_000
 # Noise past this has no value of its own in float64.
@@ -202,7 +204,7 @@ class _Rounds:
 
         number, is_adapted = len(self.sizes), 0 < self.coupled <= _MOST_ADAPTED_CELLS
         effective = 1 / np.sum(softmax(log_weights, axis=1) ** 2, axis=1)
-        going = (effective < 0.9 * self.size) | (number == 1 and is_adapted)
+        going = effective < _SETTLED * self.size
         going &= number < (len(_GROWTH) if self.coupled <= _MOST_ADAPTED_CELLS else 2)
         if (done := ~going).any():
             yield Particles(

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
 from smoothflow.messages import Message, Option
 from smoothflow.tables.models.column_model import chunks
@@ -12,13 +11,11 @@ from smoothflow.tables.models.interface import TableModel
 from smoothflow.tables.parts import Array
 from smoothflow.tables.questions.imputation import best_value
 from smoothflow.tables.questions.percentiles import ScoreQuantiles
-from smoothflow.tables.questions.posterior import complete, distinct_rows, weigh
+from smoothflow.tables.questions.posterior import distinct_rows, weigh
+from smoothflow.tables.questions.suspects import scores_from, shortlist
 from smoothflow.tables.questions.units import Units
 from smoothflow.tables.schema.columns import Numeric
 
-# Weighing a cell takes a hundred passes through the row, so wider tables get a shortlist.
-_MOST_SUSPECTS = 12
-_PROBES = ndtri(np.array([1, 3, 5]) / 6)
 _NUMBERS_PER_CHUNK = 2_000_000
 _REFERENCE_ROWS, _REFERENCE_CELLS = 2000, 30_000
 
@@ -114,9 +111,9 @@ def worst_cells(model: TableModel, values: Array, candidates: Array) -> tuple[Ar
     """
     culprits = np.empty(len(values), dtype=np.int64)
     surprises, expected, effective = np.empty((3, len(values)))
-    size = max(1, _NUMBERS_PER_CHUNK // (len(candidates) * values.shape[1]))
+    size = max(1, _NUMBERS_PER_CHUNK // (30 * values.shape[1]))
     for rows in chunks(len(values), size):
-        suspects = _shortlist(model, values[rows], candidates)
+        suspects = shortlist(model, values[rows], candidates)
         results = _weigh_cells(model, values[rows], suspects)
         worst = np.arange(len(suspects)), np.argmax(results[0], axis=1)
         culprits[rows] = suspects[worst]
@@ -124,32 +121,11 @@ def worst_cells(model: TableModel, values: Array, candidates: Array) -> tuple[Ar
     return culprits, surprises, expected, effective
 
 
-def _one_at_a_time(model: TableModel, values: Array, suspects: Array) -> tuple[Array, Array, Array]:
-    """A row for each suspect, the mark of that cell, and the row's log density from there on."""
-    cells, repeated = suspects.T.ravel(), np.tile(values, (suspects.shape[1], 1))
-    return (
-        repeated,
-        np.arange(values.shape[1]) == cells[:, None],
-        model.log_density(repeated, cells),
-    )
-
-
-def _shortlist(model: TableModel, values: Array, candidates: Array) -> Array:
-    """For each row, the cells whose replacement by a few typical values helps it most."""
-    suspects = np.tile(candidates, (len(values), 1))
-    if len(candidates) <= _MOST_SUSPECTS:
-        return suspects
-    repeated, unknown, before = _one_at_a_time(model, values, suspects)
-    noise = np.tile(_PROBES[:, None], (len(repeated), 1, 1))
-    hidden = np.where(unknown, np.nan, repeated)
-    sweep = complete(model, hidden, unknown, noise, gaps=True, trailing=True)
-    gains = (sweep.known + sweep.drawn).max(axis=1) - before
-    return candidates[np.argsort(-gains.reshape(len(candidates), -1).T)[:, : _MOST_SUSPECTS // 2]]
-
-
 def _weigh_cells(model: TableModel, values: Array, suspects: Array) -> list[Array]:
     """The suspects' surprises, expected values and effective particles."""
-    repeated, unknown, before = _one_at_a_time(model, values, suspects)
+    repeated = np.tile(values, (suspects.shape[1], 1))
+    unknown = np.arange(values.shape[1]) == suspects.T.reshape(-1, 1)
+    before = scores_from(model, values, suspects).T.ravel()
     after, expected, effective = np.empty((3, len(repeated)))
     for found in weigh(model, repeated, unknown, gaps=True):
         after[found.rows] = np.sum(found.weights * (found.known + found.drawn), axis=1)
