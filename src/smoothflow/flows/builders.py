@@ -1,5 +1,6 @@
 """Recipes for flows on vectors."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import torch
@@ -33,7 +34,7 @@ def coupling_flow(
     context: ContextSize = 0,
     bounds: Bounds | None = None,
     layers: int = 8,
-    hidden: Sequence[int] = HIDDEN,
+    hidden: Sequence[int] | None = None,
     dropout: float = 0.0,
     mixing: str = "permutation",
     family: Family | str | None = None,
@@ -54,7 +55,8 @@ def coupling_flow(
         bounds: `(low, high)` for each feature, or `{index: (low, high)}`; None leaves a side open.
             Every draw lies inside, and the density outside is zero.
         layers: the number of couplings.
-        hidden: the widths of each coupling's perceptron.
+        hidden: the widths of each coupling's perceptron; by default two of 128, and down to 64 for
+            a conditional flow of few features and a short context.
         dropout: the share of that perceptron's hidden units that a row loses in training mode.
         mixing: what stands between couplings: "permutation", "rotation" or "lu".
         family: the scalar map, or its name.
@@ -77,7 +79,7 @@ def coupling_flow(
             features,
             family=chosen,
             context=size,
-            hidden=hidden,
+            hidden=_default_hidden(features, size) if hidden is None else hidden,
             dropout=dropout,
             network=network,
         )
@@ -94,7 +96,7 @@ def autoregressive_flow(
     context: ContextSize = 0,
     bounds: Bounds | None = None,
     layers: int = 3,
-    hidden: Sequence[int] = HIDDEN,
+    hidden: Sequence[int] | None = None,
     dropout: float = 0.0,
     mixing: str = "permutation",
     family: Family | str | None = None,
@@ -117,7 +119,7 @@ def autoregressive_flow(
             features,
             family=chosen,
             context=size,
-            hidden=hidden,
+            hidden=_default_hidden(features, size) if hidden is None else hidden,
             dropout=dropout,
             network=network,
         )
@@ -126,6 +128,14 @@ def autoregressive_flow(
         body = _entry(features, chosen, marginals, whiten)
         body += _mixed(autoregressive, features, layers, mixing)
     return assemble(features, body, context, bounds, base, embedding, scale_context)
+
+
+def _default_hidden(features: int, context: int) -> Sequence[int]:
+    """A small conditional flow learns faster with narrow networks, by the step and the second."""
+    if not context:
+        return HIDDEN
+    width = 16 * round(math.sqrt(features + context))
+    return [min(max(width, most // 2), most) for most in HIDDEN]
 
 
 def _entry(features: int, family: Family, marginals: bool, whiten: bool) -> list[Layer]:

@@ -21,6 +21,8 @@ from smoothflow.storage import is_stored, stored
 from smoothflow.validation import require_count
 
 RowFunction = Callable[[Tensor, Tensor | None], tuple[Tensor, ...]]
+# A number of the data takes about this many times the memory of one of the context.
+_CONTEXT_DISCOUNT = 8
 
 
 @stored("flow")
@@ -279,10 +281,14 @@ class Flow(nn.Module):
         # A single row would spend a tenth of its time on reshaping that changes nothing.
         is_flat = contexts is None and len(batch) == 1
         rows = x if is_flat else x.expand(*batch, *event).reshape(-1, *event)
+        size = math.prod(event)
+        if contexts is not None and len(contexts.rows) == len(rows) and not torch.is_grad_enabled():
+            # Scaling makes several copies of a context, which may be far larger than its row.
+            size += math.prod(contexts.rows.shape[1:]) // _CONTEXT_DISCOUNT
         results = in_chunks(
             lambda part: function(rows if part == WHOLE else rows[part], select(part)),
             rows.shape[0],
-            math.prod(event),
+            size,
             rows.is_cpu,
         )
         if not is_flat:

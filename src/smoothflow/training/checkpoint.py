@@ -38,6 +38,7 @@ class Tally:
     gain_step: int = 0
     """The last check that beat `gain_loss` by the tolerance."""
     gain_loss: float = float("inf")
+    review_step: int = 0
     cool_down: tuple[int, int] | None = None
     """The first and last step of the final fall in the learning rate, once it has begun."""
     stalled_loss: float = float("inf")

@@ -15,12 +15,14 @@ from smoothflow.atomic import PathLike
 from smoothflow.devices import Device, open_device
 from smoothflow.flows.flow import Flow
 from smoothflow.flows.modes import evaluating
+from smoothflow.layers.networks import HIDDEN, MLP
 from smoothflow.randomness import make_generator, seeded_run
 from smoothflow.storage import ModelFileError
 from smoothflow.training.loaders import loader_source
 from smoothflow.training.loop import Settings, train
 from smoothflow.training.objective import Objective
 from smoothflow.training.process_group import current_processes, unwrapped
+from smoothflow.training.regularizer import Regularizer
 from smoothflow.training.result import FitResult
 from smoothflow.training.rows import Cleaner, Rows, checked_rows, given_rows
 from smoothflow.training.schedule import Patience
@@ -30,10 +32,17 @@ from smoothflow.validation import require_count
 # Two samples of one source differ by more standard errors than this about once in 500 million.
 _MOST_ERRORS_APART = 6.0
 _TRIAL_ROWS = 16
+# Dropout slows the gains below what patience can see, but they go on for this long.
+_PASSES_WHEN_REGULARISED = 150
+# Beyond this share of the budget, a flow would have no time to get used to more dropout.
+_LAST_REVIEW = 0.6
 
 
 class Likelihood(Objective):
-    """The weighted mean of −log q, on the batches of a source."""
+    """The weighted mean of −log q, on the batches of a source.
+
+    `trained_on` holds some training rows, to tell learning from memorising; None does without.
+    """
 
     def __init__(
         self,
@@ -41,6 +50,7 @@ class Likelihood(Objective):
         source: Source,
         clean: Cleaner,
         held_out: Rows,
+        trained_on: Rows | None,
         batch_size: int,
         generator: torch.Generator,
         mixed_precision: bool,
@@ -49,13 +59,23 @@ class Likelihood(Objective):
         self.flow, self.source, self.generator = flow, source, generator
         self.batches: Iterator[Rows] = source.batches(batch_size, generator, clean)
         self.rows_per_step = source.rows_per_process(batch_size)
-        held_out = clean.tame(held_out)
-        self.held_out = held_out._replace(x=flow.dequantize(held_out.x, make_generator(0)))
+        self.held_out = self._fixed(clean.tame(held_out))
+        self.regularizer, self.trained_on = Regularizer(flow.layers), None
+        self.progress = 0.0
+        self.steps_to_wait = 0
+        """A regularised fit that stalls goes on for so many more steps."""
+        if trained_on is not None and self.regularizer.networks:
+            some = torch.arange(min(len(trained_on.x), 2 * len(held_out.x)))
+            self.trained_on = self._fixed(clean.tame(trained_on.take(some)))
         # A validation row costs about a third of a training row, so checks take under a tenth.
         self.steps_per_check = max(20, 4 * len(held_out.x) // batch_size)
 
+    def _fixed(self, rows: Rows) -> Rows:
+        return rows._replace(x=self.flow.dequantize(rows.x, make_generator(0)))
+
     def loss(self, progress: float) -> Tensor:
         x, context, weights = next(self.batches)
+        self.progress, self.steps_to_wait = progress, self.steps_to_wait - 1
         # A generator of its own keeps the shuffles in step where processes' shares are unequal.
         x = self.flow.dequantize(x, self._noise_generator())
         with torch.autocast(self.flow.device.type, torch.bfloat16, self.mixed_precision):
@@ -69,19 +89,32 @@ class Likelihood(Objective):
         return make_generator(int(seeds[self.processes.rank]))
 
     def validation_loss(self) -> float:
-        log_prob, weights = self._scores(self.held_out), self.held_out.weights
-        return -float(log_prob.mean() if weights is None else log_prob @ weights / weights.sum())
+        return _mean_loss(self._scores(self.held_out), self.held_out.weights)
+
+    def review(self, validation_loss: float) -> bool:
+        if self.trained_on is None or self.progress > _LAST_REVIEW:
+            return False
+        loss = _mean_loss(self._scores(self.trained_on), self.trained_on.weights)
+        return self.regularizer.review(self.processes.agree(loss), validation_loss)
+
+    @property
+    def is_opening(self) -> bool:
+        return self.regularizer.level > 0 and self.steps_to_wait > 0
 
     def _scores(self, rows: Rows) -> Tensor:
         return self.flow(rows.x, rows.context).cpu().double()
 
     def state(self) -> dict[str, Tensor]:
-        """The held-out rows, if the source would give a resumed fit other ones."""
+        """The regulariser, and the held-out rows if the source would give other ones next time."""
         kept = {} if self.source.identity() is not None else self.held_out._asdict()
+        kept["regularizer"] = self.regularizer.state()
+        kept["steps_to_wait"] = torch.tensor(self.steps_to_wait)
         return {name: tensor for name, tensor in kept.items() if tensor is not None}
 
     @torch.no_grad()
     def resume(self, state: dict[str, Tensor]) -> None:
+        self.regularizer.resume(state.pop("regularizer"))
+        self.steps_to_wait = int(state.pop("steps_to_wait"))
         if not state:
             return
         # No digest knows a random source again, but the flow must score both samples alike.
@@ -93,6 +126,12 @@ class Likelihood(Objective):
         if abs(below[0] - below[1]) > _MOST_ERRORS_APART * error:
             raise ModelFileError("the checkpoint was written on other data: delete or rename it")
         self.held_out = Rows(**state)
+        # The training rows are new ones, whose loss does not compare with the last.
+        self.regularizer.forget_losses()
+
+
+def _mean_loss(log_prob: Tensor, weights: Tensor | None) -> float:
+    return -float(log_prob.mean() if weights is None else log_prob @ weights / weights.sum())
 
 
 def fit(
@@ -107,6 +146,7 @@ def fit(
     batch_size: int | None = None,
     learning_rate: float | None = None,
     weight_decay: float = 0.01,
+    regularize: bool = True,
     optimizer: str | None = None,
     patience: Patience = "auto",
     seed: int | None = None,
@@ -127,7 +167,10 @@ def fit(
             `(data, context)` or `(data, context, weights)`.
         max_seconds, max_steps: budgets. The learning rate falls to zero as one runs out.
         batch_size: rows per step; by default the loader's, or 64 to 512 by the size of the data.
-        learning_rate: the peak rate; by default 3e-3, or 1e-2 for a flow with no networks.
+        learning_rate: the peak rate; by default 3e-3, up to 6e-3 for a conditional flow of narrow
+            networks, and 1e-2 for a flow with none.
+        regularize: if the flow overfits with budget left, go on with dropout in its built-in
+            networks.
         optimizer: "adamw" or "soap". The default is SOAP for images and fields, else AdamW.
         patience: checks without progress before the fit cools down and ends. None spends the
             whole budget. "auto" is 8 within a budget; without one, the fit ends once further steps
@@ -172,14 +215,23 @@ def fit(
     _require_working_embedding(flow, usual)
     clean = Cleaner(flow, usual, held_out)
     batch_size = _batch_size(flow, source, batch_size)
-    objective = Likelihood(flow, source, clean, held_out, batch_size, generator, mixed_precision)
+    has_budget = bool(max_seconds or max_steps)
+    trained_on = usual if regularize and has_budget else None
+    objective = Likelihood(
+        flow, source, clean, held_out, trained_on, batch_size, generator, mixed_precision
+    )
+    if patience == "auto" and has_budget:
+        objective.steps_to_wait = _PASSES_WHEN_REGULARISED * source.rows // batch_size
     identity = source.identity()
     settings = replace(
         settings,
         data=() if identity is None else (*identity, *held_out),
         spent_seconds=time.perf_counter() - began,
     )
-    return train(flow, objective, settings)
+    try:
+        return train(flow, objective, settings)
+    finally:
+        objective.regularizer.set_level(0)
 
 
 def split_source(
@@ -233,4 +285,10 @@ def _default_optimizer(flow: Flow) -> str:
 
 def default_learning_rate(flow: Flow) -> float:
     """Parameters that are learned directly bear, and need, larger steps than a network's."""
-    return 3e-3 if _has_networks(flow) else 1e-2
+    if not _has_networks(flow):
+        return 1e-2
+    widths = [max(each.hidden, default=0) for each in flow.modules() if isinstance(each, MLP)]
+    if not (flow.is_conditional and widths):
+        return 3e-3
+    # The narrower networks of conditional flows bear up to twice the rate.
+    return 3e-3 * min(2.0, max(1.0, max(HIDDEN) / max(1, *widths)))

@@ -37,6 +37,7 @@ _EXPLOSION = 1e4
 # The average forgets at this many times the rate of a plain mean, so it spans about the last
 # tenth of the run, however long that is.
 _FORGETTING = 10
+_CHECKS_PER_REVIEW = 3
 
 
 def train(module: nn.Module, objective: Objective, settings: Settings) -> FitResult:
@@ -221,10 +222,24 @@ class _Run:
             return
         with self.weights.using_average():
             loss = self._validate()
+            self._review(loss)
         train_loss = math.fsum(self.losses) / len(self.losses) if self.losses else math.nan
         self.losses.clear()
         tally.history.append(Check(tally.steps, self.seconds(), train_loss, loss))
         self.show(tally.history[-1], self.settings.used(tally.steps, self.seconds()))
+
+    def _review(self, loss: float) -> None:
+        tally = self.tally
+        wait = max(_CHECKS_PER_REVIEW * self.objective.steps_per_check, tally.review_step // 5)
+        if 0 < tally.steps < tally.review_step + wait or tally.cool_down is not None:
+            return
+        tally.review_step = tally.steps
+        self.module.eval()
+        with torch.no_grad():
+            if self.objective.review(loss):
+                # A changed objective gets the whole patience again.
+                tally.gain_step, tally.gain_loss = tally.steps, loss
+        self.module.train()
 
     def _validate(self) -> float:
         tally = self.tally

@@ -8,7 +8,7 @@ from torch import Tensor
 
 
 class Objective(Protocol):
-    """What the loop minimises. A subclass inherits defaults for the last three members."""
+    """What the loop minimises. A subclass inherits defaults for all from `is_opening` on."""
 
     steps_per_check: int
     """The steps from one validation to the next."""
@@ -26,6 +26,13 @@ class Objective(Protocol):
     @property
     def is_opening(self) -> bool:
         """While this holds, a stalled validation loss does not end the run."""
+        return False
+
+    def review(self, validation_loss: float) -> bool:
+        """Change the objective, if the averaged weights call for it. Returns whether it did.
+
+        It is called as `validation_loss` is, but less often, and ever less as the run goes on.
+        """
         return False
 
     def state(self) -> dict[str, Tensor]:

@@ -15,6 +15,7 @@ from smoothflow.flows.screening import Screen
 
 # In spreads. A flag that few rows raise lies far from the other contexts too, but not this far.
 _FAR_CONTEXT = 1e3
+_ELEMENTS_AT_ONCE = 250_000
 
 
 class Rows(NamedTuple):
@@ -138,7 +139,8 @@ class Cleaner:
             self.context_extent = extent_of(torch.cat([self._distances(rows) for rows in usual]))
 
     def _distances(self, rows: Rows) -> Tensor:
-        return self.flow.reader.distances(rows.context)[:, None]
+        pieces = rows.context.split(max(1, _ELEMENTS_AT_ONCE // rows.elements_per_row))
+        return torch.cat([self.flow.reader.distances(piece) for piece in pieces])[:, None]
 
     def _has_wild_context(self, rows: Rows) -> Tensor:
         if self.context_extent is None:
