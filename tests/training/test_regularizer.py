@@ -39,9 +39,17 @@ def test_many_rows_give_the_same_flow_as_without():
 )
 def test_only_gains_count_and_not_a_harder_held_out_set(losses, level):
     regularizer = Regularizer(small().layers)
-    assert not regularizer.review(1.0, 3.0)
-    assert regularizer.review(*losses) == (level > 0)
+    assert not regularizer.review(1.0, 3.0, False)
+    assert regularizer.review(*losses, False) == (level > 0)
     assert regularizer.level == level
+
+
+@pytest.mark.parametrize(("held_out_loss", "level"), [(2.1, 0), (2.5, 1)])
+def test_a_stall_brings_dropout_only_if_rows_were_memorised(held_out_loss, level):
+    regularizer = Regularizer(small().layers)
+    regularizer.review(1.0, 3.0, False)
+    assert not regularizer.review(0.0, held_out_loss, False)
+    assert regularizer.review(0.0, held_out_loss, True) == bool(level)
 
 
 def test_frozen_networks_and_a_users_dropout_are_left_alone():

@@ -70,7 +70,7 @@ def test_held_out_rows_are_never_trained_on(name):
     flow.register_forward_pre_hook(
         lambda module, inputs: seen[module.training].update(map(tuple, inputs[0].tolist()))
     )
-    sf.fit(flow, LOADERS[name](*pairs()), max_steps=40, **QUICK)
+    sf.fit(flow, LOADERS[name](*pairs()), max_steps=40, regularize=False, **QUICK)
     assert (len(seen[True]), len(seen[False]), len(seen[True] & seen[False])) == (900, 100, 0)
 
 

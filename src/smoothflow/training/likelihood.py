@@ -91,11 +91,11 @@ class Likelihood(Objective):
     def validation_loss(self) -> float:
         return _mean_loss(self._scores(self.held_out), self.held_out.weights)
 
-    def review(self, validation_loss: float) -> bool:
+    def review(self, validation_loss: float, has_stalled: bool) -> bool:
         if self.trained_on is None or self.progress > _LAST_REVIEW:
             return False
         loss = _mean_loss(self._scores(self.trained_on), self.trained_on.weights)
-        return self.regularizer.review(self.processes.agree(loss), validation_loss)
+        return self.regularizer.review(self.processes.agree(loss), validation_loss, has_stalled)
 
     @property
     def is_opening(self) -> bool:

@@ -231,12 +231,14 @@ class _Run:
     def _review(self, loss: float) -> None:
         tally = self.tally
         wait = max(_CHECKS_PER_REVIEW * self.objective.steps_per_check, tally.review_step // 5)
-        if 0 < tally.steps < tally.review_step + wait or tally.cool_down is not None:
+        has_stalled = self._has_stalled()
+        is_due = has_stalled or not 0 < tally.steps < tally.review_step + wait
+        if not is_due or tally.cool_down is not None:
             return
         tally.review_step = tally.steps
         self.module.eval()
         with torch.no_grad():
-            if self.objective.review(loss):
+            if self.objective.review(loss, has_stalled):
                 # A changed objective gets the whole patience again.
                 tally.gain_step, tally.gain_loss = tally.steps, loss
         self.module.train()
@@ -254,16 +256,21 @@ class _Run:
                 tally.gain_step, tally.gain_loss = tally.steps, loss
         return loss
 
-    def _cool_down_if_stalled(self) -> None:
+    def _has_stalled(self) -> bool:
         tally, rule = self.tally, self.stopping
-        if self.settings.patience is None or tally.cool_down is not None:
+        if self.settings.patience is None or self.objective.is_opening:
+            return False
+        # Progress slows as a run goes on, so the patience grows with it.
+        waited = max(rule.patience * self.objective.steps_per_check, tally.gain_step // 4)
+        return tally.steps >= max(rule.least_steps, tally.gain_step + waited)
+
+    def _cool_down_if_stalled(self) -> None:
+        tally, rule, per_check = self.tally, self.stopping, self.objective.steps_per_check
+        if tally.cool_down is not None:
             return
         if self.objective.is_opening:
             tally.gain_step = tally.steps
-        # Progress slows as a run goes on, so the patience grows with it.
-        per_check = self.objective.steps_per_check
-        waited = max(rule.patience * per_check, tally.gain_step // 4)
-        if tally.steps >= max(rule.least_steps, tally.gain_step + waited):
+        if self._has_stalled():
             self.weights.restore_best()
             length = max(2 * per_check, int(rule.cool_down * tally.best_step))
             tally.cool_down, tally.stalled_loss = (

@@ -28,10 +28,11 @@ class Objective(Protocol):
         """While this holds, a stalled validation loss does not end the run."""
         return False
 
-    def review(self, validation_loss: float) -> bool:
+    def review(self, validation_loss: float, has_stalled: bool) -> bool:
         """Change the objective, if the averaged weights call for it. Returns whether it did.
 
-        It is called as `validation_loss` is, but less often, and ever less as the run goes on.
+        It is called as `validation_loss` is, ever less often as the run goes on, and once
+        more if the run `has_stalled` and would otherwise end.
         """
         return False
 

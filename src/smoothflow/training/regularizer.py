@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from smoothflow.layers.networks import MLP
 
 _DROPOUTS = (0.0, 0.1, 0.2, 0.3, 0.4)
-# In nats. A loss drifts by less than this without any learning.
-_LEAST_GAIN = 0.03
+# In nats. A loss, and the gap between the two, drift by less than these without any learning.
+_LEAST_GAIN, _CLEAR_GAP = 0.03, 0.2
 # A fit overfits once its held-out rows get less than this share of the training rows' gain.
 _LEAST_SHARE = 0.2
 
@@ -35,14 +35,14 @@ class Regularizer:
 
     def forget_losses(self) -> None:
         """Start the comparison afresh, as other rows call for."""
-        self.last_losses = math.nan, math.nan
+        self.first_gap, self.last_losses = math.nan, (math.nan, math.nan)
 
     def set_level(self, level: int) -> None:
         self.level = min(level, len(_DROPOUTS) - 1)
         for network in self.networks:
             network.dropout = _DROPOUTS[self.level]
 
-    def review(self, training_loss: float, held_out_loss: float) -> bool:
+    def review(self, training_loss: float, held_out_loss: float, has_stalled: bool) -> bool:
         """Go up a level if the losses show memorising, and return whether it did.
 
         Only changes count, since the held-out rows may just be harder.
@@ -50,14 +50,19 @@ class Regularizer:
         training_gain = self.last_losses[0] - training_loss
         held_out_gain = self.last_losses[1] - held_out_loss
         self.last_losses, before = (training_loss, held_out_loss), self.level
-        if training_gain > _LEAST_GAIN and held_out_gain < _LEAST_SHARE * training_gain:
+        gap = held_out_loss - training_loss
+        self.first_gap = gap if math.isnan(self.first_gap) else self.first_gap
+        overfits = training_gain > _LEAST_GAIN and held_out_gain < _LEAST_SHARE * training_gain
+        # The steps' noise can stall both losses at once, which hides what was memorised before.
+        has_overfitted = has_stalled and self.level == 0 and gap - self.first_gap > _CLEAR_GAP
+        if overfits or has_overfitted:
             self.set_level(self.level + 1)
         return self.level > before
 
     def state(self) -> Tensor:
-        return torch.tensor([self.level, *self.last_losses], dtype=torch.float64)
+        return torch.tensor([self.level, self.first_gap, *self.last_losses], dtype=torch.float64)
 
     def resume(self, state: Tensor) -> None:
-        level, training_loss, held_out_loss = state.tolist()
+        level, self.first_gap, training_loss, held_out_loss = state.tolist()
         self.set_level(int(level))
         self.last_losses = training_loss, held_out_loss
