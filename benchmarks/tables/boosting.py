@@ -3,10 +3,10 @@
     python benchmarks/tables/boosting.py [--seed 1]
 
 The target is a random column: seven times one of numbers, three times one of classes. Numbers that
-other columns give away are passed over. A fifth of the rows is kept for testing.
-Boosting's trees and their number are chosen by cross-validation, and
-smoothflow has its default options. Coverage is that of 90% intervals, also with the input missing
-that boosting gains most from, among those that had no gaps.
+other columns give away are passed over. A fifth of the rows is kept for testing. Boosting's trees
+and their number are chosen by cross-validation, and smoothflow has its default options. Coverage is
+that of 90% intervals, also with the input missing that boosting gains most from, among those that
+had no gaps.
 """
 
 import argparse
