@@ -2,7 +2,7 @@
 
     python benchmarks/tables/whole.py DATA
 
-A fifth of the rows is kept for the checks. The models stay in the work folder, for anomalies.py.
+A fifth of the rows is kept for the checks. The models stay in the work folder.
 """
 
 import resource

@@ -57,6 +57,7 @@ def plot_calibration(
     axis.axhline(0, color=GUIDE, linewidth=0.8)
     axis.set(xlabel="claimed probability", ylabel="observed − claimed", ylim=(-reach, reach))
     axis.xaxis.set_major_formatter(PercentFormatter(1))
+    axis.yaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
     axis.yaxis.set_major_formatter(PercentFormatter(1, decimals=0 if reach > 0.08 else 1))
     look: dict[str, Any] = {"frameon": False, "fontsize": 8, "ncols": 3, "borderaxespad": 0}
     axis.legend(named.values(), named.keys(), loc="lower left", bbox_to_anchor=(0, 1), **look)
