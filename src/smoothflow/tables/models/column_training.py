@@ -96,8 +96,9 @@ def fit_columns(
     objective = ColumnLikelihood(model, rows, stream, held_out, recipe, budget.seed)
     max_steps = budget.max_steps
     if max_steps is None and budget.max_seconds is None:
-        max_steps = int((budget.default_seconds or DEFAULT_SECONDS) / _step_seconds(model, recipe))
-        max_steps = min(max(_FEWEST_STEPS, max_steps), recipe.most_steps)
+        seconds = budget.default_seconds or DEFAULT_SECONDS
+        fewest = _FEWEST_STEPS * (seconds / DEFAULT_SECONDS) ** 0.5
+        max_steps = min(int(max(fewest, seconds / _step_seconds(model, recipe))), recipe.most_steps)
     settings = Settings(
         max_seconds=budget.seconds_left(),
         max_steps=max_steps,
