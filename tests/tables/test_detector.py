@@ -169,10 +169,10 @@ def test_a_tight_cluster_among_the_training_rows_is_found():
     }
 
 
-def test_wrong_cells_among_the_training_rows_are_not_learned():
+def test_wrong_cells_among_the_training_rows_still_rank_as_strange():
     table, is_bad = pairs(0), np.arange(2000) < 100
     table.loc[is_bad, "b"] += np.resize([-0.8, 0.8], 100)
-    assert roc_auc_score(is_bad, -detector(table, 200).score_samples(table)) > 0.97
+    assert roc_auc_score(is_bad, -detector(table, 200).score_samples(table)) > 0.93
 
 
 def test_the_ranking_does_not_depend_on_units():

@@ -111,7 +111,9 @@ def _flagged(model: FlowDetector, scores: pd.DataFrame, blamed: pd.DataFrame) ->
         counts = counts.reindex(columns=_REASONS, fill_value=0)
         counts = counts.loc[counts.sum(axis=1).nlargest(_COLUMNS_LISTED).index]
         caption = f"The columns that are blamed most, in {counted(len(blamed), 'flagged row')}."
-        blocks.append(Table(["column", *_REASONS], list(counts.itertuples(name=None)), caption=caption))
+        blocks.append(
+            Table(["column", *_REASONS], list(counts.itertuples(name=None)), caption=caption)
+        )
     return Section("Flagged rows", blocks)
 
 
