@@ -141,6 +141,6 @@ def test_a_short_budget_skips_the_dear_steps_of_a_wide_table_and_says_so(monkeyp
 
 
 def test_a_column_of_text_is_filled_with_text():
-    table = pd.DataFrame({"flag": ["0", "1"] * 30, "pay": [f"${n}" for n in range(60)]})
+    table = pd.DataFrame({"flag": ["0", "1"] * 30, "pay": [f"${n * n % 47}" for n in range(60)]})
     filled = fitted(table).impute(table.mask(np.eye(60, 2, dtype=bool)))
     assert filled["flag"][0] in ("0", "1") and filled["pay"][1].startswith("$")

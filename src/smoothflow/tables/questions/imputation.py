@@ -19,7 +19,7 @@ from smoothflow.tables.schema.notation import Spelling
 
 # A mean lies in a valley if so many deviations round it hold less than this share of the draws. A
 # normal distribution has 27% there.
-_VALLEY_WIDTH, _VALLEY_SHARE = 0.35, 0.02
+_VALLEY_WIDTH, _VALLEY_SHARE = 0.35, 0.04
 _MOST_CODES = 20
 
 
