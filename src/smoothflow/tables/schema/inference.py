@@ -107,7 +107,7 @@ def _why_codes(cells: pd.Series) -> str:
 def _with_other_kinds(error: CellError, name: str) -> CellError:
     problem = error.args[0]
     codes, leave_out = (Option("types", {name: kind}) for kind in ("categorical", "ignore"))
-    parts = *problem.parts, " Leave the column out with ", leave_out, ", or take its cells as codes"
+    parts = *problem.parts, " Leave the column out with ", leave_out, " or take its cells as codes"
     parts += (" with ", codes, ".")
     return type(error)(Message(*parts, file=problem.file, row=problem.row, column=problem.column))
 
