@@ -14,6 +14,7 @@ import torch
 from smoothflow.atomic import PathLike
 from smoothflow.devices import Device, open_device
 from smoothflow.diagnostics.runs import EnergyRun
+from smoothflow.families import Affine, Chain, CubicConjugation, CubicRational, Family
 from smoothflow.flows import StudentT, coupling_flow
 from smoothflow.jobs.energy_code import function_in, users_code
 from smoothflow.jobs.models import open_flow
@@ -66,7 +67,7 @@ def sample_energy(
         symmetries: maps that keep the energy: functions, names in the energy's file, or "negate".
         draws: for each sampler.
         format: of the files of samples.
-        layers, family: those of `coupling_flow`.
+        layers, family: those of `coupling_flow`; the family is by default `family_for_energies`.
         heavy_tails: use a Student-t base.
         model: the file of a finished flow, to sample from in place of training one.
         seed: makes the results repeatable.
@@ -103,8 +104,9 @@ def sample_energy(
         )
         if model is None:
             base = StudentT(len(names), degrees=3, learn=True) if heavy_tails else None
+            chosen = family or family_for_energies()
             flow = coupling_flow(
-                len(names), layers=layers, hidden=(64, 64), family=family, base=base, seed=seed
+                len(names), layers=layers, hidden=(64, 64), family=chosen, base=base, seed=seed
             ).to(place)
             announce(f"Fitting a flow to {address}.")
             fit = fit_energy(flow, function, seed=seed, **training)
@@ -177,3 +179,9 @@ def _by_position(bounds: Mapping[str, Any], names: list[str]) -> dict[int, Any]:
             problem = f": there is no parameter {name!r}; they are {listed(names, 12)}"
             raise ValueError(Message(Option("bounds"), problem))
     return {names.index(name): limits for name, limits in bounds.items()}
+
+
+def family_for_energies() -> Family:
+    """Wide cubic conjugations open the gap between far modes soonest, and the rest add detail."""
+    wide = CubicConjugation(3, width=1, span=(-1, 1))
+    return Chain(Affine(), wide, CubicRational(5, width=(1, 0.4, 0.15)))
