@@ -64,7 +64,7 @@ def test_a_planted_error_comes_first_and_is_blamed(smoothflow, penguins, penguin
     output = ("-o", tmp_path / "out.parquet")
     smoothflow("score", penguin_model, tmp_path / "t.csv", "--top", 8, "--blame", *output)
     top = pd.read_parquet(tmp_path / "out.parquet")
-    assert len(top) == 8 and top["log_density"].is_monotonic_increasing
+    assert len(top) == 8 and top["percentile"].is_monotonic_increasing
     assert top.loc[0, ["row", "blamed_column", "blamed_value"]].tolist() == [
         42,
         "flipper_length_mm",

@@ -6,8 +6,10 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from importlib import resources
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -19,6 +21,8 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import smoothflow as sf
 from smoothflow.storage import read_container
+from smoothflow.tables.models import column_training
+from smoothflow.tables.models.recipe import choose_recipe
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="torchrun is tested on Linux")
 
@@ -46,6 +50,11 @@ def weights_of(module):
     return torch.cat([each.detach().flatten() for each in module.parameters()])
 
 
+def plain_recipe(*sizes):
+    """Each process draws its own dropout, and SOAP's first bases magnify rounding."""
+    return replace(choose_recipe(*sizes), dropout=0.0, optimizer="adamw")
+
+
 def deterministic_results():
     """The first gradient and the final state of fits whose batches two processes split unevenly."""
     rows, gradients = np.random.default_rng(0).gamma(2, size=(400, 3)), []
@@ -54,9 +63,11 @@ def deterministic_results():
     def record(*_):
         gradients.append(torch.cat([each.grad.flatten() for each in flow.parameters()]))
 
+    # SOAP, since the fused AdamW is no optimiser of PyTorch's and runs none of their hooks.
     with register_optimizer_step_pre_hook(record):
-        sf.fit(flow, rows, weights=rows[:, 0], batch_size=33, max_steps=5, seed=0)
-    table = sf.FlowDensity(max_steps=10, random_state=0).fit(rows)
+        sf.fit(flow, rows, weights=rows[:, 0], batch_size=33, max_steps=5, optimizer="soap", seed=0)
+    with mock.patch.object(column_training, "choose_recipe", plain_recipe):
+        table = sf.FlowDensity(max_steps=10, random_state=0).fit(rows)
     conditional = sf.coupling_flow(2, context=1, layers=2, hidden=(8,), seed=0)
     pairs = TensorDataset(*torch.tensor(rows).split(2, 1))
     sf.fit(conditional, DataLoader(pairs, batch_size=33, shuffle=True), max_steps=5, seed=0)

@@ -60,6 +60,8 @@ class TablePredictor(TableEstimator):
         table = as_table(X)
         names, cells = Names.of(X, table), as_target(y)
         target = "y" if cells.name is None else str(cells.name)
+        if cells.dtype.kind == "f" and cells.isin([np.inf, -np.inf]).any():
+            raise ValueError(f"The target {target!r} holds infinity: drop those rows")
         if target in table and cells.name is not None:
             raise ValueError(f"The target {target!r} is also a column of X: drop it there")
         while target in table:
