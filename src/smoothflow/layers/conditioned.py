@@ -98,8 +98,3 @@ class Conditioned(NamedTuple):
 
 def are_fusable_rows(value: Tensor) -> bool:
     return value.is_cpu and should_fuse(value, value) and value.ndim == 2
-
-
-def _is_perceptron(network: MLP) -> bool:
-    """Whether the weights alone describe a call."""
-    return type(network).forward is MLP.forward and is_unmodified(network)

@@ -19,7 +19,7 @@ class Regularizer:
 
     Few rows need much dropout, and a sharp target with many rows is blurred by any. So it starts
     with none, and steps in only once the held-out rows have all but stopped gaining. The fit keeps
-    its best weights, so a level that does not help costs only time.
+    its best weights, so a level that does not help cannot undo what came before it.
     """
 
     def __init__(self, layers: nn.Module) -> None:
