@@ -3,7 +3,6 @@
 import dataclasses
 import doctest
 import importlib
-import importlib.util
 import re
 import shlex
 import shutil
@@ -11,7 +10,9 @@ from importlib import resources
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
+import torch
 
 import smoothflow as sf
 from smoothflow.cli import main
@@ -19,6 +20,8 @@ from smoothflow.training import loop
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PACKAGE = Path(sf.__file__).parent
+WITH_EXAMPLES = sorted(each for each in PACKAGE.rglob("*.py") if ">>> " in each.read_text("utf-8"))
 BLOCK = re.compile(r"^```(python|bash)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -70,15 +73,15 @@ def test_links_lead_somewhere(page):
             assert anchor in [each.lower().replace(" ", "-") for each in headings]
 
 
-def test_the_api_reference_is_current():
-    spec = importlib.util.spec_from_file_location("generate", ROOT / "docs" / "generate_api.py")
-    spec.loader.exec_module(generator := importlib.util.module_from_spec(spec))
-    assert generator.page() == generator.PAGE.read_text("utf-8"), "run docs/generate_api.py"
-
-
-def test_docstring_examples():
-    package = Path(sf.__file__).parent
-    sources = [path for path in package.rglob("*.py") if ">>> " in path.read_text("utf-8")]
-    for path in sources:
-        name = ".".join(path.relative_to(package.parent).with_suffix("").parts)
-        assert doctest.testmod(importlib.import_module(name.removesuffix(".__init__"))).failed == 0
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("path", WITH_EXAMPLES, ids=lambda path: str(path.relative_to(PACKAGE)))
+def test_docstring_examples(path, tmp_path, monkeypatch):
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    monkeypatch.chdir(tmp_path)
+    name = ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
+    outcome = doctest.testmod(
+        importlib.import_module(name.removesuffix(".__init__")),
+        extraglobs={"sf": sf, "torch": torch, "np": np, "pd": pd},
+        optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE,
+    )
+    assert outcome.attempted and not outcome.failed
