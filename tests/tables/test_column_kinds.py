@@ -7,6 +7,7 @@ from table_support import fitted, weather
 
 import smoothflow as sf
 from smoothflow.messages import TableNotice
+from smoothflow.tables.schema.edges import lower_edge
 
 ROWS = 2000
 
@@ -109,3 +110,22 @@ def test_only_a_declared_range_scores_minus_infinity():
 def test_refusals_name_the_cause(table, options, message):
     with pytest.raises(ValueError, match=message):
         fitted(table, **options)
+
+
+@pytest.mark.parametrize("rows", [400, 5000])
+@pytest.mark.parametrize(
+    ("draw", "has_edge"),
+    [
+        (lambda r, n: r.uniform(-5, 3, n), True),
+        (lambda r, n: r.exponential(2, n) - 5, True),
+        (lambda r, n: r.normal(size=n), False),
+        (lambda r, n: r.laplace(size=n), False),
+        (lambda r, n: r.standard_t(3, n), False),
+    ],
+)
+def test_held_out_rows_confirm_an_edge_and_no_tail(draw, has_edge, rows):
+    random = np.random.default_rng(0)
+    edges = [lower_edge(np.sort(draw(random, rows)), 0.0) for _ in range(100)]
+    found = [edge for edge in edges if edge is not None]
+    assert len(found) >= 95 if has_edge else len(found) <= 2
+    assert not has_edge or set(found) == {-5}

@@ -12,6 +12,7 @@ from smoothflow.tables.schema.axes import Axis
 from smoothflow.tables.schema.calendars import fit_calendar
 from smoothflow.tables.schema.columns import Numeric
 from smoothflow.tables.schema.declarations import Declaration
+from smoothflow.tables.schema.edges import lower_edge
 from smoothflow.tables.schema.heap_fit import find_spikes, fit_heaps
 from smoothflow.tables.schema.rounding import (
     FEWEST_ROWS,
@@ -201,9 +202,10 @@ def _zero_bound(body: Array, step: float) -> float | None:
 
 
 def _lower_bound(body: Array, spikes: Array, step: float, edges: bool) -> float | None:
-    """The tightest of: a spike below the body, zero, and an edge that the values crowd against.
+    """The tightest of: a spike below the body, zero, and an edge that held-out rows confirm.
 
-    Without `edges`, only a least value that a good share of the rows have is an edge.
+    A least value that several rows share is such an edge: held out in turn, none would lie beyond
+    the others. Without `edges`, only one that a good share of the rows have counts.
     """
     # A fill value such as -3.4e38 is no edge, and measuring from it would round the body away.
     near = body[0] - 1e3 * spread_of(body)
@@ -213,22 +215,9 @@ def _lower_bound(body: Array, spikes: Array, step: float, edges: bool) -> float 
     least_rows = max(FEWEST_ROWS if len(body) >= 1000 else 8, 0 if edges else len(body) / 50)
     if step and np.searchsorted(body, body[0] + step / 2) >= least_rows:
         bounds.append(float(body[0]))
-    elif edges and (edge := _crowded_edge(body, step)) is not None:
+    elif edges and (edge := lower_edge(body, step)) is not None:
         bounds.append(edge)
     return max(bounds, default=None)
-
-
-def _crowded_edge(ordered: Array, step: float) -> float | None:
-    """A round number that the sorted values crowd against, or None if they thin out."""
-    least, total = float(ordered[0]), len(ordered)
-    reach = float(ordered[min(20, total - 1)]) - least
-    if total < 500 or reach == 0 or 20 / reach < 0.1 * total / spread_of(ordered):
-        return None
-    for power in range(math.ceil(math.log10(reach)) + 3, math.floor(math.log10(reach)) - 1, -1):
-        rounded = round(math.floor(least / 10.0**power) * 10.0**power, max(-power, 0))
-        if least - rounded <= reach / 2 and 10.0**power > reach:
-            return float(rounded)
-    return limit_below(ordered, step)
 
 
 def _circular_axis(body: Array, start: float, period: float, origin: float, step: float) -> Axis:
