@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 from table_support import fitted
 
+import smoothflow as sf
 from smoothflow.tables.errors import CellError, SpellingError
 from smoothflow.tables.schema.notation import Conventions
 from smoothflow.tables.schema.numbers import is_number
@@ -93,9 +94,15 @@ def test_a_stray_cell_is_named(stray):
         parsed([f"{n}.5" for n in range(30)] + [stray])
 
 
-def test_a_stray_cell_is_a_code_if_the_name_says_so_or_it_repeats_among_a_few():
+def test_a_stray_cell_is_a_code_if_the_name_says_so_or_it_stands_among_a_few():
     grades = ["9", "10", "11", "12"] * 100 + ["other"] * 2
     assert fitted({"grade": grades}).types_["kind"]["grade"] == "categorical"
+    cylinders = ["3", "4", "6", "8"] * 25
+    with pytest.warns(sf.TableNotice, match="'rotary' is one of them"):
+        model = sf.FlowDensity(max_steps=0).fit(pd.DataFrame({"x": [*cylinders, "rotary"]}))
+    assert model.types_["kind"]["x"] == "categorical"
+    with pytest.raises(CellError, match="row 101 holds '4x'"):
+        fitted({"x": [*cylinders, "4x"]})
     cells = [str(98100 + n % 20) for n in range(200)] + ["98112-4729"]
     assert fitted({"zip_code": cells}).types_["kind"]["zip_code"] == "categorical"
     with pytest.raises(CellError, match="'price': 'categorical'"):

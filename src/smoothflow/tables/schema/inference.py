@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pandas.api import types as dtypes
 
-from smoothflow.messages import Message, Option
+from smoothflow.messages import Message, Option, notify, shortened
 from smoothflow.tables.errors import CellError, cell_error
 from smoothflow.tables.parts import Array
 from smoothflow.tables.schema.circles import declared_period, find_period
@@ -15,8 +16,16 @@ from smoothflow.tables.schema.columns import Categorical, Column
 from smoothflow.tables.schema.declarations import Declaration
 from smoothflow.tables.schema.labels import canonical, distinct_labels
 from smoothflow.tables.schema.numeric_fit import fit_numeric
-from smoothflow.tables.schema.parsing import Parsed, as_floats, dates_in_digits, parse
+from smoothflow.tables.schema.parsing import (
+    Parsed,
+    are_gaps,
+    are_values,
+    as_floats,
+    dates_in_digits,
+    parse,
+)
 from smoothflow.tables.schema.spelling import spelling_facts
+from smoothflow.tables.schema.texts import TEXT
 
 _IDENTIFIER_NAME = re.compile(
     r"(?i:(^|[^a-z])(id|index|key|uuid|row|row.?names?|unnamed: 0)$)|[a-z](Id|ID)$"
@@ -95,13 +104,30 @@ def infer_column(
 
 
 def _why_codes(cells: pd.Series) -> str:
-    """What shows that a column with stray cells holds codes, or "" if they may be mistakes."""
+    """What shows that a column with stray cells holds codes, or "" if they may be mistakes.
+
+    A few values lose nothing as categories, so a word among them need not be repeated.
+    """
     if _CODE_NAME.search(str(cells.name)):
         return "it is named as a code, and not all its cells are numbers"
     counts = cells.value_counts()
-    if len(counts) <= _FEW_CODES and counts.min() > 1 and counts.sum() >= 10 * len(counts):
-        return "a few numbers stand beside a repeated word"
-    return ""
+    if len(counts) > _FEW_CODES or counts.sum() < 10 * len(counts):
+        return ""
+    texts = pd.Series(counts.index.astype(str)).str.strip()
+    text = pa.array(texts.tolist(), TEXT)
+    is_stray = ~are_values(text) & ~are_gaps(text) & (texts != "").to_numpy()
+    is_word = texts.str.fullmatch(r"[^\d#]+").to_numpy(bool)
+    if not is_stray.any() or np.any(is_stray & ~is_word & (counts.to_numpy() == 1)):
+        return ""
+    word, name = texts[is_stray].iloc[0][:200], str(cells.name)
+    notify(
+        f"{name} has only a few values, and {shortened(word, 20)!r} is one of them, so all are "
+        "taken as categories; pass ",
+        Option("missing", [word], of="read_table"),
+        " if it marks a gap.",
+        column=name,
+    )
+    return "a word stands among its few values"
 
 
 def _with_other_kinds(error: CellError, name: str) -> CellError:
