@@ -77,3 +77,16 @@ def crossed_gaps(rows, seed):
     loses_x = random.random(rows) < 0.5
     is_lost = random.random(rows) < expit(3 * np.where(loses_x, whole["y"], x) + 1)
     return whole, whole.mask(np.column_stack([loses_x, ~loses_x]) & is_lost[:, None])
+
+
+ZONES = {"Berlin": "Europe/Berlin", "Boston": "America/New_York", "Tokyo": "Asia/Tokyo"}
+
+
+def logins(rows, layout="%Y-%m-%dT%H:%M:%S%z"):
+    """Times from three cities, each in its own office hours and written with its own offset."""
+    random = np.random.default_rng(0)
+    seconds = 86400 * random.integers(730, size=rows) + random.integers(9 * 3600, 17 * 3600, rows)
+    clocks = pd.Timestamp("2022") + pd.to_timedelta(seconds, "s")
+    cities = random.choice(list(ZONES), rows, p=[0.5, 0.3, 0.2])
+    times = [clock.tz_localize(ZONES[city]) for clock, city in zip(clocks, cities, strict=True)]
+    return pd.DataFrame({"city": cities, "when": [time.strftime(layout) for time in times]})

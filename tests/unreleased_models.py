@@ -3,7 +3,7 @@
 A release moves each into saved_models.py, which writes its file.
 """
 
-from table_support import crossed_gaps, fitted, houses
+from table_support import crossed_gaps, fitted, houses, logins
 
 import smoothflow as sf
 
@@ -17,6 +17,7 @@ MAKERS = {
     "houses": lambda: fitted(houses(0, 600)),
     "trends": lambda: fitted(houses(0, 200)[["built", "price"]], given=["built"]),
     "tilt": lambda: fitted(crossed_gaps(600, 0)[1]),
+    "offsets": lambda: fitted(logins(200)),
     "classifier": classifier,
     "detector": lambda: sf.FlowDetector(max_steps=0).fit(houses(0, 100)),
 }

@@ -265,7 +265,7 @@ def read_table(
     text: Collection[str] | None = None,
     model: "FlowDensity | FlowDetector | None" = None,
 ) -> pd.DataFrame:
-    """A table file as a data frame, read as the commands read it.
+    r"""A table file as a data frame, read as the commands read it.
 
     What can mean only one thing needs no option, and a `TableNotice` says what was skipped. What is
     ambiguous is a `ValueError` that names the row and the option.
@@ -288,7 +288,19 @@ def read_table(
 
     Returns:
         Numbers, times and words. The index holds Parquet's unnamed row labels, or else counts rows
-        from 0. An empty row is left out, but keeps its number.
+        from 0. An empty row is left out, but keeps its number. Times from several zones are
+        objects, each with its own offset.
+
+    Raises:
+        ValueError: the file is damaged, or can be read in two ways.
+
+    Example:
+        >>> from pathlib import Path
+        >>> _ = Path("sales.csv").write_text("day;price\n31.01.2024;1.250,50\n01.02.2024;80,00\n")
+        >>> sf.read_table("sales.csv")
+                 day   price
+        0 2024-01-31  1250.5
+        1 2024-02-01    80.0
     """
     reader = TableReader(**locals())
     (table,) = reader.batches(np.inf)

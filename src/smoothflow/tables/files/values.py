@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ import pyarrow as pa
 from smoothflow.messages import Option, listed, notify
 from smoothflow.tables.errors import CellError, SpellingError
 from smoothflow.tables.schema.notation import Conventions, Spelling
+from smoothflow.tables.schema.offsets import with_offsets
 from smoothflow.tables.schema.parsing import (
     GAP_WORDS,
     Nature,
@@ -55,10 +57,7 @@ class Attempt:
 
     @cached_property
     def values(self) -> pd.DataFrame:
-        arrays = {
-            name: parsed.values.values if parsed.nature == "numbers" else parsed.values.array
-            for name, parsed in self.columns.items()
-        }
+        arrays = {name: _array_of(parsed) for name, parsed in self.columns.items()}
         index = next(iter(self.columns.values())).values.index
         return pd.DataFrame(arrays, index=index, copy=False)
 
@@ -312,6 +311,13 @@ class ValueReader:
                     column=name,
                 )
                 break
+
+
+def _array_of(parsed: Parsed) -> Any:
+    if parsed.offsets is not None:
+        # A time with no offset, beside those with one, was read as UTC.
+        return with_offsets(parsed.values, np.where(pd.isna(parsed.offsets), "Z", parsed.offsets))
+    return parsed.values.values if parsed.nature == "numbers" else parsed.values.array
 
 
 def _has_values(column: pd.Series) -> bool:

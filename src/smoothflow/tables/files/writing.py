@@ -20,6 +20,7 @@ from smoothflow.atomic import PathLike, atomic_file, is_stream
 from smoothflow.messages import printable
 from smoothflow.tables.files.escaping import escaped
 from smoothflow.tables.files.sources import PARQUET_SUFFIXES
+from smoothflow.tables.schema.parsing import have_several_zones
 
 _TEXT = "string[pyarrow]"
 _TEXT_SUFFIXES = ("", ".csv", ".tsv", ".txt")
@@ -44,7 +45,7 @@ def write_table(
     raw_text: bool = False,
     like: pa.Schema | None = None,
 ) -> int:
-    """Write a table as the commands do, and return its number of rows.
+    """Write a table as the commands do.
 
     A failure leaves an existing file as it was.
 
@@ -55,6 +56,18 @@ def write_table(
         raw_text: leave text that a spreadsheet would run as a formula without its apostrophe.
         like: the schema of a Parquet file whose columns these rows carry. Parquet output keeps its
             metadata, by which pandas finds its row labels and its own types.
+
+    Returns:
+        The number of rows written.
+
+    Example:
+        >>> sf.write_table(pd.DataFrame({"price": [1.5], "note": ["=1+1"]}), "out.csv", decimal=",")
+        1
+        >>> from pathlib import Path
+        >>> print(Path("out.csv").read_text())
+        price;note
+        1,5;'=1+1
+        <BLANKLINE>
     """
     batches = [rows] if isinstance(rows, pd.DataFrame) else rows
     kind = output_format(path)
@@ -164,7 +177,7 @@ def _write_parquet(
     types: dict[str, list[pa.DataType]] = {}
     count = 0
     for frame in batches:
-        table = pa.Table.from_pandas(frame, preserve_index=False, nthreads=1)
+        table = pa.Table.from_pandas(_with_offsets_kept(frame), preserve_index=False, nthreads=1)
         for name, column in zip(table.column_names, table.columns, strict=True):
             seen = types.setdefault(name, [])
             if column.null_count < len(column):
@@ -183,6 +196,15 @@ def _write_parquet(
             writer.write_table(_in_schema(feather.read_table(file), schema))
             file.unlink()
     return count
+
+
+def _with_offsets_kept(frame: pd.DataFrame) -> pd.DataFrame:
+    """A column of Parquet has one zone, so times from several go as text."""
+    frame = frame.copy(deep=False)
+    for place in np.flatnonzero(frame.dtypes == "object"):
+        if have_several_zones(cells := frame.iloc[:, place]):
+            frame.isetitem(place, as_text(cells, "."))
+    return frame
 
 
 def _described_as(schema: pa.Schema, like: pa.Schema) -> pa.Schema:

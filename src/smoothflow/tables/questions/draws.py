@@ -204,6 +204,8 @@ def sample(
             "column, or are too rare together. Give fewer of them"
         )
     drawn = schema.write(values)
+    for offsets in schema.offsets:
+        drawn[offsets.name] = offsets.write(schema.columns, values)
     if given is not None:
         drawn.index = given.index.repeat(count)
         for name in given:

@@ -146,7 +146,7 @@ class Gaps:
         filled, is_filled = self.table.copy(), self.wanted & ~np.isnan(values)
         for index in np.flatnonzero(is_filled.any(axis=0)).tolist():
             column, gaps = self.schema.columns[index], is_filled[:, index]
-            new = column.write(values[gaps, index])
+            new = self.schema.new_cells(values[gaps], index)
             cells = self.table[column.name]
             if infer_dtype(cells) == "string":
                 new = getattr(column, "spelling", Spelling()).write(new)

@@ -1,7 +1,7 @@
 """A table's columns in the order that they are modelled, with what ties them together."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +11,7 @@ from smoothflow.storage import stored
 from smoothflow.tables.parts import Array, Part
 from smoothflow.tables.schema.columns import Column, Numeric
 from smoothflow.tables.schema.declarations import known_names
+from smoothflow.tables.schema.offsets import Offsets
 from smoothflow.tables.schema.relations import Allowed, Implication, Linear, Relation
 from smoothflow.tables.schema.states import GAP
 
@@ -21,6 +22,7 @@ class Schema(Part):
     """The first `given` columns are conditioned on; each other one depends on those before it.
 
     Every row keeps the `relations`. Each of the `ties` gives a value that its child often has.
+    Columns of times from several zones have `offsets`.
     """
 
     columns: list[Column]
@@ -29,6 +31,7 @@ class Schema(Part):
     ties: list[Linear]
     table_order: list[str]
     left_out: dict[str, str]
+    offsets: list[Offsets] = field(default_factory=list)
 
     @property
     def names(self) -> list[str]:
@@ -67,6 +70,13 @@ class Schema(Part):
         return pd.DataFrame(
             {name: self.columns[position[name]].write(values[:, position[name]]) for name in names}
         )
+
+    def new_cells(self, values: Array, index: int) -> pd.Series:
+        """One column of rows that the model made, with an offset for each time if it had many."""
+        for offsets in self.offsets:
+            if offsets.name == self.columns[index].name:
+                return offsets.write(self.columns, values)
+        return self.columns[index].write(values[:, index])
 
     @cached_property
     def restrictions(self) -> list[list[Relation]]:

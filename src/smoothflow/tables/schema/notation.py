@@ -61,6 +61,8 @@ class Spelling:
         present = values.dropna()
         if self.layout is not None and present.dtype.kind in "mM":
             text = _times_as_text(present, self.layout)
+        elif self.layout is not None and pd.api.types.infer_dtype(present) == "datetime":
+            text = _times_of_any_zones_as_text(present, self.layout)
         elif present.dtype.kind in "iuf":
             # Through its digits, so that a float32 does not gain any.
             numbers = present.astype(str).map(float) if present.dtype == "float32" else present
@@ -147,6 +149,17 @@ def _times_as_text(times: pd.Series, layout: str) -> list[str]:
         is_code = piece.startswith("%") and len(piece) > 1
         text += np.asarray(_field(moments, days, piece), dtype=object) if is_code else piece
     return list(text)
+
+
+def _times_of_any_zones_as_text(times: pd.Series, layout: str) -> list[str]:
+    text, which = np.empty(len(times), dtype=object), pd.factorize(times.map(_zone_of))[0]
+    for zone in range(which.max() + 1):
+        text[which == zone] = _times_as_text(pd.Series(times[which == zone].tolist()), layout)
+    return list(text)
+
+
+def _zone_of(time: pd.Timestamp) -> str:
+    return repr(time.tzinfo)
 
 
 def _field(moments: pd.Series, days: Any, code: str) -> list[str]:

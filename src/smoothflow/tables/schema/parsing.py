@@ -45,7 +45,8 @@ class Parsed:
     """A column as numbers, times or durations in pandas' own types, or as the words that it was.
 
     `reason` says why cells that look like numbers are words, and `gaps` lists the words that were
-    read as gaps.
+    read as gaps. Times from several zones are in UTC, and `offsets` then holds each one's own, as
+    a word such as "+01:00" or "EST".
     """
 
     nature: Nature
@@ -53,6 +54,7 @@ class Parsed:
     spelling: Spelling = field(default_factory=Spelling)
     reason: str = ""
     gaps: Collection[str] = ()
+    offsets: Array | None = None
 
 
 def parse(
@@ -80,7 +82,8 @@ def parse(
         return _dates_in_digits(typed)
     if kind in "biufmM" and (nature is None or (kind == "M") == (nature == "times")):
         return Parsed("times" if kind == "M" else "durations" if kind == "m" else "numbers", typed)
-
+    if nature in (None, "times") and have_several_zones(typed):
+        return _from_several_zones(typed)
     return parse_text(cells, *_text_of(typed, conventions), nature=nature, zone=zone)
 
 
@@ -148,6 +151,28 @@ def _in_plain_type(cells: pd.Series, nature: Nature | None) -> pd.Series:
     if held == "datetime" and len({getattr(x, "tzinfo", None) for x in present}) == 1:
         return like(cells, pa.array(cells, from_pandas=True).to_pandas().array)
     return cells
+
+
+def have_several_zones(cells: pd.Series) -> bool:
+    """Whether the cells are time objects that all have a zone, and not all the same."""
+    if cells.dtype != object or dtypes.infer_dtype(cells) != "datetime":
+        return False
+    found = {getattr(cell, "tzinfo", None) for cell in cells.dropna()}
+    return len(found) > 1 and None not in found
+
+
+def _from_several_zones(cells: pd.Series) -> Parsed:
+    is_present = cells.notna().to_numpy()
+    words = np.full(len(cells), None, dtype=object)
+    words[is_present] = [zones.word_of_offset(cell) for cell in cells[is_present]]
+    which, found = pd.factorize(words[is_present])
+    minutes = np.array([zones.minutes_east(word) for word in found])[which]
+    present = pa.array(cells[is_present], pa.timestamp("us", "UTC"), safe=False)
+    instants = np.full(len(cells), np.datetime64("NaT", "us"))
+    instants[is_present] = present.to_numpy()
+    zone = zones.zone_of_offsets(instants[is_present], minutes)
+    values = like(cells, zones.in_zone(instants, zone or "UTC").array)
+    return Parsed("times", values, offsets=None if zone else words)
 
 
 def like(cells: pd.Series, values: Any) -> pd.Series:
@@ -263,20 +288,20 @@ def _read(
     if not is_kept.any():
         empty = {"numbers": "float64", "times": "datetime64[us]"}.get(nature, "timedelta64[us]")
         return Parsed(nature, like(cells, np.full(len(cells), None, dtype=empty)), gaps=gaps)
-    readers: dict[str, Callable[[pa.Array], tuple[Any, Spelling]]] = {
+    readers: dict[str, Callable[[pa.Array], tuple[Any, ...]]] = {
         "numbers": lambda each: numbers.read_amounts(each, conventions),
         "times": lambda each: times.read_dates(each, conventions, zone),
         "durations": times.read_clock_times,
     }
     try:
-        values, spelling = readers[nature](found.filter(is_kept))
+        values, spelling, *more = readers[nature](found.filter(is_kept))
     except UnreadableTextError as error:
         position = int(np.argmax(codes == error.position))
         raise cell_error(cells, position, error.nature, *error.remedy, kind=error.kind) from None
     if isinstance(values, pd.Series):
-        return Parsed(
-            nature, like(cells, values.array.take(codes, allow_fill=True)), spelling, gaps=gaps
-        )
+        offsets = np.append(more[0], [None])[codes] if more and more[0] is not None else None
+        values = like(cells, values.array.take(codes, allow_fill=True))
+        return Parsed(nature, values, spelling, gaps=gaps, offsets=offsets)
     values = like(cells, as_pandas(values.take(pa.array(codes, mask=codes < 0))).array)
     if values.dtype.kind not in "if":
         return Parsed("words", values, reason="its integers are too long to be amounts", gaps=gaps)

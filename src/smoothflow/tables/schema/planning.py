@@ -1,6 +1,6 @@
 """From a table and the user's options to a schema: the columns' kinds, order and relations."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -22,6 +22,7 @@ from smoothflow.tables.schema.declarations import (
 from smoothflow.tables.schema.inference import infer_column
 from smoothflow.tables.schema.layout import Schema
 from smoothflow.tables.schema.limits import MOST_COLUMNS
+from smoothflow.tables.schema.offsets import Offsets
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -158,8 +159,17 @@ def plan(table: pd.DataFrame, request: Request, training: Array) -> tuple[Schema
         ties=ties,
         table_order=[name for name in table.columns if name in found or name in left_out],
         left_out=left_out,
+        offsets=list(_offsets(table, columns, values)),
     )
     return schema, values
+
+
+def _offsets(table: pd.DataFrame, columns: list[Column], values: Array) -> Iterator[Offsets]:
+    for column in columns:
+        if isinstance(column, Numeric) and column.zone == "UTC":
+            words = column.parsed(table[column.name]).offsets
+            if words is not None and (found := Offsets.of(column.name, words, columns, values)):
+                yield found
 
 
 def _check_rules(rules: list[Rule], found: dict[str, Column], given: list[str]) -> None:

@@ -185,8 +185,11 @@ def read_clock_times(text: pa.Array) -> tuple[pd.Series, Spelling]:
 
 def read_dates(
     text: pa.Array, conventions: Conventions, zone: str | None
-) -> tuple[pd.Series, Spelling]:
-    """Distinct texts, none a gap, as times. Beside times with offsets, others are in `zone`."""
+) -> tuple[pd.Series, Spelling, Array | None]:
+    """Distinct texts, none a gap, as times. Beside times with offsets, others are in `zone`.
+
+    Times from several zones come in UTC, and with each one's offset as it was written.
+    """
     fields = Fields.of(text, _FORMS)
     example = "2024-01-31 or 2024-01-31 13:45:00+01:00"
     _refuse_strays(text, fields.form >= 0, HOLDS_DATES, example)
@@ -200,10 +203,12 @@ def read_dates(
     has_offset = fields.words["zone"] != ""
     _refuse_strays(text, is_valid & (np.isnan(minutes) != has_offset), HOLDS_DATES, example)
 
-    found = None
+    found = offsets = None
     if has_offset.any():
         instants = clock - np.nan_to_num(minutes).astype("timedelta64[m]")
         found = zones.zone_of_offsets(instants[has_offset], minutes[has_offset])
+        if found is None:
+            found, offsets = "UTC", np.where(has_offset, fields.words["zone"], None)
         clock = np.where(has_offset, instants, zones.instants_of(clock, zone or found))
     has_order = (fields.numbers["one"] != fields.numbers["two"]).any() and order != "ymd"
     layout = _layout(text, fields, _FORMS, order)
@@ -212,7 +217,7 @@ def read_dates(
     spelling = Spelling(
         layout=layout, day_first=order == "dmy" if has_order else None, first_year=first_year
     )
-    return zones.in_zone(clock, found), spelling
+    return zones.in_zone(clock, found), spelling, offsets
 
 
 def _refuse_strays(text: pa.Array, is_fine: Array, nature: str, example: str) -> None:

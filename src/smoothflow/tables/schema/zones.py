@@ -88,21 +88,42 @@ def minutes_east(word: str) -> float:
     return (60.0 * int(found[2]) + int(found[3] or 0)) * (-1 if found[1] == "-" else 1)
 
 
-def zone_of_offsets(instants: Array, minutes: Array) -> str:
-    """The zone that has each of these offsets at its instant, or UTC if there is none."""
+def zone_of_offsets(instants: Array, minutes: Array) -> str | None:
+    """The zone that has each of these offsets at its instant, if there is one."""
     if np.ptp(minutes) == 0:
-        hours, rest = divmod(int(abs(minutes[0])), 60)
-        return f"{'-' if minutes[0] < 0 else '+'}{hours:02}:{rest:02}" if minutes[0] else "UTC"
+        return _as_offset(minutes[0]) if minutes[0] else "UTC"
     if np.ptp(minutes) <= 60:
         moments = pd.DatetimeIndex(np.clip(instants, *_RULES_KNOWN))
         first = moments[0].to_pydatetime().replace(tzinfo=datetime.UTC)
         for name in [*_WELL_KNOWN, *sorted(zoneinfo.available_timezones())]:
             offset = first.astimezone(zoneinfo.ZoneInfo(name)).utcoffset()
             if offset == datetime.timedelta(minutes=minutes[0]):
-                local = moments.tz_localize("UTC").tz_convert(name).tz_localize(None)
-                if np.array_equal((local - moments).total_seconds(), 60 * minutes):
+                seconds = moments.to_numpy().astype("datetime64[s]").astype(np.float64)
+                # A few rows rule out most zones.
+                parts = slice(None, None, len(seconds) // 50 + 1), slice(None)
+                if all(np.array_equal(minutes_at(seconds[p], name), minutes[p]) for p in parts):
                     return name
-    return "UTC"
+    return None
+
+
+def minutes_at(seconds: Array, zone: str) -> Array:
+    """A zone's offsets at these instants."""
+    instants = np.clip(seconds.astype("datetime64[s]").astype("datetime64[us]"), *_RULES_KNOWN)
+    clock = in_zone(instants, zone).dt.tz_localize(None).to_numpy()
+    return np.asarray((clock - instants) / np.timedelta64(1, "m"))
+
+
+def word_of_offset(time: datetime.datetime) -> str:
+    """A time's offset as a name such as EST, if it was given one, or else as +01:00."""
+    offset = time.utcoffset() or datetime.timedelta(0)
+    name, minutes = time.tzname() or "", round(offset.total_seconds() / 60)
+    is_named = isinstance(time.tzinfo, datetime.timezone) and name.isalpha()
+    return name if is_named and minutes_east(name) == minutes else _as_offset(minutes)
+
+
+def _as_offset(minutes: float) -> str:
+    hours, rest = divmod(int(abs(minutes)), 60)
+    return f"{'-' if minutes < 0 else '+'}{hours:02}:{rest:02}"
 
 
 def instants_of(clock: Array, zone: str | None) -> Array:
