@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 
 from smoothflow.report import plot_column, plot_pair, plot_predictions
 from smoothflow.report.style import panels
@@ -65,3 +66,15 @@ def test_predictions_are_sorted_and_misses_are_crossed():
     plot_predictions(axis, pd.Series([5.5, 7, 3, np.nan]), quantiles)
     median, inside, outside = (line.get_xydata().tolist() for line in axis.lines)
     assert (median, inside, outside) == ([[0, 1], [1, 3], [2, 5]], [[1, 3], [2, 5.5]], [[0, 7]])
+
+
+def test_a_blurred_pair_keeps_its_shape_and_shows_no_row():
+    x, noise = np.random.default_rng(0).normal(size=(2, 300))
+    data = pd.DataFrame({"x": x, "y": x + 0.3 * noise})
+    data.loc[0] = [3.0, -3.0]
+    axis = Figure().subplots()
+    plot_pair(axis, data, "x", "y", blurred=True)
+    points = np.asarray(axis.collections[0].get_offsets())
+    distances = np.linalg.norm(points[:, None] - data.to_numpy(), axis=2).min(axis=0)
+    assert len(points) == 300 and distances.min() > 0 and distances[0] > 2
+    assert np.corrcoef(points.T)[0, 1] > 0.9

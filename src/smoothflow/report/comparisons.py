@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib import ticker
 from matplotlib.axes import Axes
+from scipy.spatial import KDTree
 
 from smoothflow.report.plot_scales import PlotScale
 from smoothflow.report.style import DATA, INK, MODEL, SOFT, label
@@ -11,12 +12,25 @@ from smoothflow.report.style import DATA, INK, MODEL, SOFT, label
 _MOST_BARS = 32
 _MOST_POINTS = 3000
 _MOST_INTERVALS = 400
+_ROWS_PER_POINT = 5
 
 
 def plot_column(
     axis: Axes, data: pd.Series, samples: pd.Series, *, categorical: bool | None = None
 ) -> None:
-    """Draw one column's distribution: the data as bars, the samples as a line or as dots."""
+    """Draw one column's distribution: the data as bars, the samples as a line or as dots.
+
+    Args:
+        axis: the matplotlib axes to draw on.
+        data, samples: the real column and the sampled one, of any lengths.
+        categorical: whether the values are codes; by default, unless they are numbers or times.
+
+    Example:
+        >>> from matplotlib.figure import Figure
+        >>> axis = Figure().subplots()
+        >>> rows = pd.DataFrame(np.random.default_rng(0).normal(size=(120, 2)), columns=["a", "b"])
+        >>> sf.report.plot_column(axis, rows["a"][:60], rows["a"][60:])
+    """
     scale = PlotScale.of(data, categorical)
     real, drawn = scale.positions(data), scale.positions(samples)
     distinct = np.unique(real[(real >= scale.low) & (real <= scale.high)])
@@ -84,24 +98,43 @@ def plot_pair(
     *,
     samples: pd.DataFrame | None = None,
     categorical: frozenset[str] = frozenset(),
+    blurred: bool = False,
 ) -> None:
-    """Scatter two columns of the data or, if given, of as many samples on the data's scales."""
+    """Scatter two columns of the data or, if given, of as many samples on the data's scales.
+
+    Args:
+        axis: the matplotlib axes to draw on.
+        data: the real rows, which set the scales. At most 3,000 points are drawn.
+        x, y: the names of the two columns.
+        samples: rows to draw in place of the data.
+        categorical: the columns whose numbers are codes.
+        blurred: let each point average five rows near it, so that the plot shows no real row.
+
+    Example:
+        >>> from matplotlib.figure import Figure
+        >>> axis = Figure().subplots()
+        >>> rows = pd.DataFrame(np.random.default_rng(0).normal(size=(120, 2)), columns=["a", "b"])
+        >>> sf.report.plot_pair(axis, rows, "a", "b")
+    """
     shown = data if samples is None else samples
     count = min(len(data), len(shown), _MOST_POINTS)
     generator = np.random.default_rng(0)
     shown = shown.iloc[generator.choice(len(shown), count, replace=False)]
+    scales = [PlotScale.of(data[name], name in categorical or None) for name in (x, y)]
+    exact = np.stack([scales[0].positions(shown[x]), scales[1].positions(shown[y])])
+    near = _nearest_points(exact, scales) if blurred else exact[:, :, None]
     points = []
-    for name, direction, set_limits in (
-        (x, axis.xaxis, axis.set_xlim),
-        (y, axis.yaxis, axis.set_ylim),
+    for name, scale, values, direction, set_limits in (
+        (x, scales[0], near[0], axis.xaxis, axis.set_xlim),
+        (y, scales[1], near[1], axis.yaxis, axis.set_ylim),
     ):
-        scale = PlotScale.of(data[name], name in categorical or None)
         scale.mark(axis, direction)
         distinct = np.unique(scale.positions(data[name].dropna()))
         # Points on a few values would hide each other.
         step = np.median(np.diff(distinct)) if 1 < len(distinct) <= _MOST_BARS else 0
         step = 0 if scale.logarithmic else step
-        points.append(scale.positions(shown[name]) + step * generator.uniform(-0.3, 0.3, count))
+        middle = np.median(values, axis=1) if step else values.mean(axis=1)
+        points.append(middle + step * generator.uniform(-0.3, 0.3, len(values)))
         low, high = scale.limits()
         room = 0 if scale.categories else 0.3 * step
         set_limits(low - room, high + room)
@@ -111,10 +144,38 @@ def plot_pair(
     axis.scatter(points[0], points[1], s=size, color=colour, alpha=opacity, linewidths=0)
 
 
+def _nearest_points(points: np.ndarray, scales: list[PlotScale]) -> np.ndarray:
+    """For each point, the middle three coordinates of the five nearest: (axis, point, 3)."""
+    with np.errstate(invalid="ignore", divide="ignore"):
+        on_page = np.stack(
+            [
+                scale.evened(own) / np.ptp(scale.evened(np.array(scale.limits())))
+                for scale, own in zip(scales, points, strict=True)
+            ]
+        )
+    is_shown = np.isfinite(on_page).all(axis=0)
+    if is_shown.sum() < _ROWS_PER_POINT:
+        return np.zeros((2, 0, 1))
+    on_page = np.clip(on_page[:, is_shown].T, -1e100, 1e100)
+    nearest = KDTree(on_page).query(on_page, _ROWS_PER_POINT)[1]
+    return np.sort(points[:, is_shown][:, nearest], axis=2)[:, :, 1:-1]
+
+
 def plot_predictions(axis: Axes, observed: pd.Series, quantiles: pd.DataFrame) -> None:
     """Draw values in the order of their predicted medians, over their predicted intervals.
 
-    The columns of `quantiles` hold each row's lower end, median and upper end.
+    Args:
+        axis: the matplotlib axes to draw on.
+        observed: one value for each row.
+        quantiles: three columns, with each row's lower end, median and upper end, as
+            `FlowDensity.predict_column` gives them.
+
+    Example:
+        >>> from matplotlib.figure import Figure
+        >>> axis = Figure().subplots()
+        >>> rows = pd.DataFrame(np.random.default_rng(0).normal(size=(120, 2)), columns=["a", "b"])
+        >>> quantiles = pd.DataFrame({"low": rows.a - 1.6, "median": rows.a, "high": rows.a + 1.6})
+        >>> sf.report.plot_predictions(axis, rows.a + rows.b, quantiles)
     """
     scale = PlotScale.of(observed, False)
     values = scale.positions(observed)

@@ -73,13 +73,17 @@ def pairs_section(model: FlowDensity, checks: TableChecks) -> Section:
     for place, (y, x) in enumerate(chosen):
         left, right = axes[2 * place : 2 * place + 2]
         for axis, samples in ((left, None), (right, checks.samples)):
-            plot_pair(axis, checks.data, x, y, samples=samples, categorical=checks.categorical)
+            codes = checks.categorical
+            plot_pair(axis, checks.data, x, y, samples=samples, categorical=codes, blurred=True)
         right.set_ylabel("")
         right.tick_params(labelleft=False)
         if place < 2:
             left.set_title("data", fontsize=9, color=DATA)
             right.set_title("samples", fontsize=9, color=MODEL)
-    caption = "Each pair twice, on the same scales. Columns with few values are jittered."
+    caption = (
+        "Each pair twice, on the same scales. Each point averages five rows that lie close "
+        "together, so that none shows a real row. Columns with few values are jittered."
+    )
     if len(pairs) > len(chosen):
         caption += (
             f" Of {len(pairs):,} pairs, these are the most dependent and, last, the one that the "
