@@ -115,7 +115,18 @@ def for_command(subject: object) -> str:
 
 
 class TableNotice(UserWarning):
-    """Something that smoothflow decided by itself about a table, such as leaving a column out."""
+    """Something that smoothflow decided by itself about a table, such as leaving a column out.
+
+    It is an ordinary warning, so the `warnings` module can silence it or make it an error.
+
+    Example:
+        >>> import warnings
+        >>> table = pd.DataFrame({"id": range(30), "size": np.sqrt(np.arange(30))})
+        >>> with warnings.catch_warnings(record=True, action="always") as notices:
+        ...     model = sf.FlowDensity(max_steps=0).fit(table)
+        >>> print(notices[0].message)
+        Left out 'id': it looks like an identifier.
+    """
 
 
 def notify(*parts: str | Option, kind: type[Warning] = TableNotice, **place: Any) -> None:

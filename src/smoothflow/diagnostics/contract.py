@@ -21,7 +21,7 @@ _TOLERANCES = {torch.float64: 1e-7, torch.float32: 5e-3}
 
 
 class CheckError(AssertionError):
-    """A part breaks its contract. The message lists every broken promise."""
+    """A part breaks its contract. `sf.check` raises it, with a line for each broken promise."""
 
 
 def check(
@@ -32,15 +32,28 @@ def check(
     perturb: float = 0.3,
     seed: int = 0,
 ) -> dict[str, float]:
-    """Test a family, a layer or a flow, and return each check's largest relative error.
+    """Test a family, a layer or a flow of your own against the contract that the library relies on.
 
-    A copy with its weights moved by noise of size `perturb` goes through the round trip, the log
-    determinant against autograd's Jacobian, batch and context shapes, gradients, both float
-    types, a NaN in one row, and saving. `shape` is one data point's and `context` the size of a
-    context vector; each is read from the part where it declares one.
+    A copy with its weights moved by noise goes through the round trip, the log determinant against
+    autograd's Jacobian, batch and context shapes, gradients, both float types, a NaN in one row,
+    and saving.
+
+    Args:
+        part: what to test. It stays unchanged.
+        shape: that of one data point; by default the one that the part declares.
+        context: the size of a context vector; by default the one that the part declares.
+        perturb: the size of the noise. Most parts start as the identity, which would hide errors.
+        seed: for the noise and the test points.
+
+    Returns:
+        Each check's largest relative error, by its name.
 
     Raises:
         CheckError: naming each check that failed.
+
+    Example:
+        >>> sf.check(sf.Affine())["round trip"] < 1e-9
+        True
     """
     if not isinstance(part, Family | nn.Module):
         raise TypeError(f"check takes a Family, a Layer or a Flow, not a {type(part).__name__}")

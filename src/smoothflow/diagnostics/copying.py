@@ -49,7 +49,21 @@ def check_copying(
     If a share p of the real rows trained the model, and a share s of the samples lie nearest to one
     of those, then (s − p)/(1 − p) of the samples are in effect copies. The distance is the mean
     over columns of the difference as a share of the column's range, or of 1 where words differ or
-    only one row has a gap. `categorical` names columns whose numbers are codes.
+    only one row has a gap.
+
+    Args:
+        training: the real rows that the model learned from.
+        held_out: other real rows, with the same columns.
+        samples: the synthetic rows to judge.
+        categorical: the columns whose numbers are codes.
+
+    Returns:
+        A record whose `copied` is that share, with its standard error in `copied_error`.
+
+    Example:
+        >>> rows = pd.DataFrame(np.random.default_rng(0).normal(size=(120, 2)), columns=["a", "b"])
+        >>> sf.diagnostics.check_copying(rows[:60], rows[60:], rows[:30] + 1e-6).copied
+        1.0
     """
     parts, is_category = as_numbers([training, held_out, samples], categorical=categorical)
     known, real = len(training), len(training) + len(held_out)

@@ -39,7 +39,23 @@ def classifier_test(
 ) -> TwoSampleTest:
     """Cross-validate gradient boosting on telling `samples` from `data`.
 
-    `given` names the columns that the samples copied from the data.
+    This is the classifier two-sample test of Lopez-Paz and Oquab (2017), over three folds.
+
+    Args:
+        data, samples: tables with the same columns, and at least ten rows each.
+        categorical: the columns whose numbers are codes.
+        given: the columns that the samples copied from the data.
+        seed: for the folds and the classifier.
+
+    Returns:
+        A record with the `auc`, from 0.5 for a coin toss to 1 for tables that are told apart
+        perfectly, its `standard_error`, and in `reliance` the AUC that each column accounts for.
+
+    Example:
+        >>> rows = pd.DataFrame(np.random.default_rng(0).normal(size=(120, 2)), columns=["a", "b"])
+        >>> test = sf.diagnostics.classifier_test(rows[:60], rows[60:] + [0, 5])
+        >>> test.auc > 0.9, next(iter(test.reliance))
+        (True, 'b')
     """
     (real, drawn), is_category = as_numbers([data, samples], categorical=categorical)
     features = np.vstack([real, drawn])

@@ -50,7 +50,23 @@ def check_validity(
 ) -> ValidityCheck:
     """Find the patterns of the `training` rows, and test `held_out` rows and `samples` on them.
 
-    `categorical` names columns whose numbers are codes, and `kinds` the rules to test.
+    Args:
+        training: the real rows that the model learned from.
+        held_out: other real rows, with the same columns.
+        samples: the synthetic rows to judge.
+        categorical: the columns whose numbers are codes.
+        kinds: the sorts of rules to test.
+
+    Returns:
+        A record with the tables `rules` and `habits`, and in `real_invalid` and `samples_invalid`
+        the shares of rows that break any rule.
+
+    Example:
+        >>> low, width = np.random.default_rng(0).random((2, 400))
+        >>> rows = pd.DataFrame({"low": low, "high": low + width / 5})
+        >>> swapped = rows.rename(columns={"low": "high", "high": "low"})[["low", "high"]]
+        >>> sf.diagnostics.check_validity(rows[:300], rows[300:], swapped).samples_invalid
+        1.0
     """
     most = max(_MOST_CELLS_SEARCHED // training.shape[1], _LEAST_ROWS_SEARCHED)
     training = training.sample(min(most, len(training)), random_state=0)

@@ -23,7 +23,16 @@ def table_depth(
         table: the file to read; "-" is standard input.
         columns: the columns to consider; by default all.
         reading: the options of `read_table`.
-        options: those of `whitening.plan_depth`, whose plan is returned.
+        options: those of `whitening.plan_depth`.
+
+    Returns:
+        The plan of `whitening.plan_depth`.
+
+    Example:
+        >>> rows = pd.DataFrame(np.random.default_rng(0).normal(size=(120, 2)), columns=["a", "b"])
+        >>> rows.assign(b=rows["a"] + rows["b"]).to_csv("rows.csv", index=False)
+        >>> type(sf.jobs.table_depth("rows.csv")).__name__
+        'DepthPlan'
     """
     used = columns and {name.strip() for text in columns for name in (text, *text.split(","))}
     file = whole_table(table_reader(table, reading, used=used or None))

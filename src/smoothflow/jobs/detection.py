@@ -49,7 +49,25 @@ def fit_detector(
 ) -> DetectorFit:
     """Fit a `FlowDetector` to a file, or to a sample of a very long one, and save it.
 
-    The arguments are as in `fit_table`, and the `options` are those of `FlowDetector`.
+    Args:
+        table: the file to read; "-" is standard input.
+        output: the model file to write, if any.
+        report: the HTML page to write, if any.
+        groups: the name of a column whose groups are held out whole.
+        checkpoint: a file that is written as the fit goes, and resumed from if it exists.
+        seed: makes the detector and the report repeatable.
+        reading: the options of `read_table`.
+        options: those of `FlowDetector`. `types` may also be texts COLUMN=KIND.
+
+    Returns:
+        A record with the `model`, the number of `rows` in the file, and the `report` or None.
+
+    Example:
+        >>> rows = pd.DataFrame(np.random.default_rng(0).normal(size=(120, 2)), columns=["a", "b"])
+        >>> rows.to_csv("rows.csv", index=False)
+        >>> detector = sf.jobs.fit_detector("rows.csv", max_steps=2, seed=0).model
+        >>> sf.jobs.score_table(detector, "rows.csv", "strange.csv", top=5)
+        5
     """
     check_output(output, inputs=[table, report, checkpoint])
     check_page(report, inputs=[table, checkpoint])

@@ -42,7 +42,7 @@ def score_table(
     device: Device = None,
     reading: Reading = None,
 ) -> int:
-    """Write each row of a file with its scores, and return the number of rows written.
+    """Write each row of a file with its scores.
 
     Args:
         model: a fitted table model or detector, or its file.
@@ -54,6 +54,16 @@ def score_table(
         raw_text: as in `write_table`.
         device: where a model from a file computes.
         reading: the options of `read_table`.
+
+    Returns:
+        The number of rows written.
+
+    Example:
+        >>> rows = pd.DataFrame(np.random.default_rng(0).normal(size=(120, 2)), columns=["a", "b"])
+        >>> rows.to_csv("rows.csv", index=False)
+        >>> model = sf.jobs.fit_table("rows.csv", max_steps=2, seed=0).model
+        >>> sf.jobs.score_table(model, "rows.csv", "scores.csv")
+        120
     """
     top = None if top is None else require_count("top", top)
     check_output(output or "-", inputs=[table, file_of(model)])
@@ -118,14 +128,25 @@ def sample_table(
     device: Device = None,
     reading: Reading = None,
 ) -> int:
-    """Write new rows, and return their number. The other arguments are those of `score_table`.
+    """Write new rows.
 
     Args:
+        model, output, raw_text, device, reading: as in `score_table`.
         n: the number of rows, by default 10. With `given`, the number for each of its rows.
         where: as in `FlowDensity.sample`, or texts COLUMN=VALUE and COLUMN=LOW..HIGH. Several
             values for one column allow any of them.
         given: a file whose rows are each completed with the model's other columns.
         seed: makes the rows repeatable.
+
+    Returns:
+        The number of rows written.
+
+    Example:
+        >>> rows = pd.DataFrame(np.random.default_rng(0).normal(size=(120, 2)), columns=["a", "b"])
+        >>> rows.to_csv("rows.csv", index=False)
+        >>> model = sf.jobs.fit_table("rows.csv", max_steps=2, seed=0).model
+        >>> sf.jobs.sample_table(model, "new.csv", n=50, where=["a=0..1"], seed=0)
+        50
     """
     density, out = open_job(model, given, output, raw_text, device, reading)
     known = [*density.columns_, *density.given_]
@@ -164,9 +185,22 @@ def predict_table(
     device: Device = None,
     reading: Reading = None,
 ) -> int:
-    """Write each row with the distribution of one column given its other cells, and count them.
+    """Write each row with the distribution of one column given its other cells.
 
-    `target` and `levels` are those of `FlowDensity.predict_column`, and the rest of `score_table`.
+    Args:
+        model, table, output, raw_text, device, reading: as in `score_table`.
+        target: the column to predict; by default the model's only one.
+        levels: the quantiles to write, for a column of numbers.
+
+    Returns:
+        The number of rows written.
+
+    Example:
+        >>> rows = pd.DataFrame(np.random.default_rng(0).normal(size=(120, 2)), columns=["a", "b"])
+        >>> rows.to_csv("rows.csv", index=False)
+        >>> model = sf.jobs.fit_table("rows.csv", max_steps=2, seed=0).model
+        >>> sf.jobs.predict_table(model, "rows.csv", "predicted.csv", target="b")
+        120
     """
     density, out = open_job(model, table, output, raw_text, device, reading)
     if target is None and len(density.columns_) > 1:

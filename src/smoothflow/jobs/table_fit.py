@@ -78,6 +78,16 @@ def fit_table(
         credit: the data's source, for the foot of the report.
         reading: the options of `read_table`.
         options: those of `FlowDensity`. `types` may also be texts COLUMN=KIND.
+
+    Returns:
+        A record with the `model`, the number of `rows` in the file, and the `report` or None.
+
+    Example:
+        >>> rows = pd.DataFrame(np.random.default_rng(0).normal(size=(120, 2)), columns=["a", "b"])
+        >>> rows.to_csv("rows.csv", index=False)
+        >>> fitted = sf.jobs.fit_table("rows.csv", "model.safetensors", max_steps=2, seed=0)
+        >>> fitted.rows, fitted.model.columns_
+        (120, ['a', 'b'])
     """
     check_output(output, inputs=[table, validation, report, checkpoint])
     check_page(report, inputs=[table, validation, checkpoint])

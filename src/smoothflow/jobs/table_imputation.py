@@ -45,9 +45,10 @@ def impute_table(
     device: Device = None,
     reading: Reading = None,
 ) -> int:
-    """Write each row with its gaps filled, and count the rows. The rest is as in `score_table`.
+    """Write each row with its gaps filled.
 
     Args:
+        model, table, output, raw_text, device, reading: as in `score_table`.
         columns: the columns to fill; by default all that the model covers.
         draws: fill with random draws in place of best values, and write each row this many times.
         imputations: write this many tables from `FlowDensity.impute_many` below each other, with
@@ -56,6 +57,16 @@ def impute_table(
         mark: add a column `imputed` that names each row's filled cells.
         plot: a .png, .svg or .pdf file for `plot_imputations`, of a sample if the table is long.
         seed: makes the draws repeatable.
+
+    Returns:
+        The number of rows written.
+
+    Example:
+        >>> rows = pd.DataFrame(np.random.default_rng(0).normal(size=(120, 2)), columns=["a", "b"])
+        >>> rows.assign(b=rows["b"][5:]).to_csv("gaps.csv", index=False)
+        >>> model = sf.jobs.fit_table("gaps.csv", max_steps=2, seed=0).model
+        >>> sf.jobs.impute_table(model, "gaps.csv", "filled.csv")
+        120
     """
     if draws is not None and imputations is not None:
         raise ValueError(

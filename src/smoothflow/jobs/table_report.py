@@ -59,6 +59,16 @@ def report_table(
         seed: for the checks' own draws.
         device: where a model from a file computes.
         reading: the options of `read_table`.
+
+    Returns:
+        A pair of the `verdict` and the page's `path`.
+
+    Example:
+        >>> rows = pd.DataFrame(np.random.default_rng(0).normal(size=(120, 2)), columns=["a", "b"])
+        >>> rows.to_csv("rows.csv", index=False)
+        >>> detector = sf.jobs.fit_detector("rows.csv", max_steps=2, seed=0).model
+        >>> sf.jobs.report_table(detector, "rows.csv", "page.html").path.name
+        'page.html'
     """
     file = file_of(model)
     density, job = scoring_model(model, device), report_job(file, table)

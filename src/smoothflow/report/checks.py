@@ -17,7 +17,20 @@ from smoothflow.report.style import DATA, GUIDE, MODEL, label
 def plot_learning_curves(
     axis: Axes, history: pd.DataFrame, *, baseline: float | None = None
 ) -> None:
-    """Draw log-likelihood against step from a model's `history_`, beside a baseline's."""
+    """Draw log-likelihood against step from a model's `history_`, beside a baseline's.
+
+    Args:
+        axis: the matplotlib axes to draw on.
+        history: a fitted table model's `history_`.
+        baseline: a log-likelihood per row to mark, such as `held_out_["baseline"]`.
+
+    Example:
+        >>> from matplotlib.figure import Figure
+        >>> axis = Figure().subplots()
+        >>> rows = pd.DataFrame(np.random.default_rng(0).normal(size=(120, 2)), columns=["a", "b"])
+        >>> model = sf.FlowDensity(max_steps=2, random_state=0).fit(rows)
+        >>> sf.report.plot_learning_curves(axis, model.history_)
+    """
     curves = -history[["training_loss", "validation_loss"]].astype(float)
     marker = "o" if len(history) < 8 else None
     for name, column, colour in zip(("training", "held out"), curves, (DATA, MODEL), strict=True):
@@ -37,7 +50,20 @@ def plot_learning_curves(
 def plot_calibration(
     axis: Axes, transforms: pd.DataFrame, *, highlight: Collection[str] = ()
 ) -> None:
-    """Draw observed minus claimed probability for each column of a model's `calibration`."""
+    """Draw observed minus claimed probability for each column of a model's `calibration`.
+
+    Args:
+        axis: the matplotlib axes to draw on.
+        transforms: `FlowDensity.calibration` of held-out rows, with a column for each line. A line
+            that stays in the grey band is as near zero as chance allows.
+        highlight: up to four columns to colour and name.
+
+    Example:
+        >>> from matplotlib.figure import Figure
+        >>> axis = Figure().subplots()
+        >>> levels = pd.DataFrame({"a": np.random.default_rng(0).random(200)})
+        >>> sf.report.plot_calibration(axis, levels, highlight=["a"])
+    """
     claimed = np.linspace(0, 1, 101)
     noise = 1.96 * np.sqrt(claimed * (1 - claimed) / len(transforms))
     band = axis.fill_between(claimed, -noise, noise, color=GUIDE, alpha=0.22, linewidth=0)
@@ -78,7 +104,18 @@ def plot_coverage(axis: Axes, columns: Mapping[str, Calibration]) -> None:
 
 
 def plot_classifier(axis: Axes, test: TwoSampleTest) -> None:
-    """Draw the classifier's ROC curve; the diagonal means that it cannot tell."""
+    """Draw the classifier's ROC curve; the diagonal means that it cannot tell.
+
+    Args:
+        axis: the matplotlib axes to draw on.
+        test: the result of `sf.diagnostics.classifier_test`.
+
+    Example:
+        >>> from matplotlib.figure import Figure
+        >>> axis = Figure().subplots()
+        >>> rows = pd.DataFrame(np.random.default_rng(0).normal(size=(120, 2)), columns=["a", "b"])
+        >>> sf.report.plot_classifier(axis, sf.diagnostics.classifier_test(rows[:20], rows[20:40]))
+    """
     thresholds = np.quantile(
         np.append(test.data_scores, test.sample_scores), np.linspace(0, 1, 201)
     )
@@ -95,7 +132,19 @@ def plot_classifier(axis: Axes, test: TwoSampleTest) -> None:
 
 
 def plot_copying(axis: Axes, check: CopyingCheck) -> None:
-    """Draw the distances to the nearest training row; copies push the samples' curve left."""
+    """Draw the distances to the nearest training row; copies push the samples' curve left.
+
+    Args:
+        axis: the matplotlib axes to draw on.
+        check: the result of `sf.diagnostics.check_copying`.
+
+    Example:
+        >>> from matplotlib.figure import Figure
+        >>> axis = Figure().subplots()
+        >>> rows = pd.DataFrame(np.random.default_rng(0).normal(size=(120, 2)), columns=["a", "b"])
+        >>> check = sf.diagnostics.check_copying(rows[:60], rows[60:90], rows[90:])
+        >>> sf.report.plot_copying(axis, check)
+    """
     axis.ecdf(check.held_out_distances, color=DATA, label="held-out rows")
     axis.ecdf(check.sample_distances, color=MODEL, label="samples")
     reach = max(np.quantile(d, 0.98) for d in (check.held_out_distances, check.sample_distances))

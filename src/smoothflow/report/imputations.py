@@ -31,6 +31,15 @@ def plot_imputations(table: Any, completed: Any, *, columns: Sequence[str] | Non
         table: the table with its gaps.
         completed: the result of `impute`, or the list from `impute_many`.
         columns: those to show; by default the 24 with the most filled cells.
+
+    Returns:
+        A matplotlib figure.
+
+    Example:
+        >>> table = pd.DataFrame({"a": [1.0, 2.0, None, 4.0, None, 3.0]})
+        >>> figure = sf.report.plot_imputations(table, table.fillna(2.5))
+        >>> len(figure.axes)
+        1
     """
     table = as_table(table)
     tables = [as_table(x) for x in (completed if isinstance(completed, list) else [completed])]

@@ -29,6 +29,10 @@ class Finding:
         level: "good", "note", "warning" or "bad".
         text: the judgement, with its figures and any advice.
         check: a fixed name for programs, such as "copies", where the report gives one.
+
+    Example:
+        >>> sf.report.Finding("good", "No sample is a copy.", check="copies").check
+        'copies'
     """
 
     level: Level
@@ -45,6 +49,12 @@ class Verdict:
         headline: the answer in one sentence.
         findings: each check's `Finding`, worst first.
         figures: the numbers behind the findings, by name.
+
+    Example:
+        >>> drift = sf.report.Finding("warning", "The column price has drifted.", check="drift")
+        >>> verdict = sf.report.Verdict("warning", "Check the new rows.", [drift])
+        >>> [finding.check for finding in verdict.findings if finding.level != "good"]
+        ['drift']
     """
 
     level: Level

@@ -57,6 +57,15 @@ def write_report(
             their numbers and blamed columns only.
         title: the page's heading.
         seed: for the samples and the tests.
+
+    Returns:
+        The `Verdict` that opens the page.
+
+    Example:
+        >>> table = pd.DataFrame({"a": np.random.default_rng(0).normal(size=200)})
+        >>> detector = sf.FlowDetector(max_steps=2, random_state=0).fit(table)
+        >>> sf.report.write_report(detector, table + 5, "batch.html").level
+        'bad'
     """
     density = model if isinstance(model, FlowDensity | FlowDetector) else model.density_
     evidence = Evidence.of(
