@@ -9,9 +9,9 @@ from support import perturbed
 import smoothflow as sf
 from smoothflow.layers.decenter import Decenter
 from smoothflow.sampling.target import Target
-from smoothflow.training.energy_funnels import find_funnels
-from smoothflow.training.energy_objective import EnergyObjective
-from smoothflow.training.energy_phases import Phases
+from smoothflow.training.energy.funnels import find_funnels
+from smoothflow.training.energy.objective import EnergyObjective
+from smoothflow.training.energy.phases import Phases
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 LOG_TAU = math.log(math.tau)

@@ -10,7 +10,7 @@ from smoothflow.sampling.energy import EnergyError, show_point
 from smoothflow.sampling.search import forgiving_potential
 from smoothflow.sampling.target import Target
 from smoothflow.sampling.walkers import Walkers
-from smoothflow.training.energy_phases import Phases
+from smoothflow.training.energy.phases import Phases
 from smoothflow.training.objective import Objective
 
 _FORBIDDEN_PENALTY = 3.0

@@ -19,9 +19,9 @@ from smoothflow.sampling.target import Target
 from smoothflow.sampling.walkers import Walkers
 from smoothflow.storage import ModelFileError, with_prefix
 from smoothflow.training.checkpoint import read_objective_state
-from smoothflow.training.energy_objective import EnergyObjective
-from smoothflow.training.energy_phases import Phases, Stage
-from smoothflow.training.energy_start import (
+from smoothflow.training.energy.objective import EnergyObjective
+from smoothflow.training.energy.phases import Phases, Stage
+from smoothflow.training.energy.start import (
     add_bounds,
     check_gradient,
     explore_energy,

@@ -22,7 +22,7 @@ from smoothflow.sampling.search import (
 )
 from smoothflow.sampling.target import Target
 from smoothflow.sampling.walkers import Walkers
-from smoothflow.training.energy_funnels import find_funnels
+from smoothflow.training.energy.funnels import find_funnels
 
 _FIRST_CHAINS, _SECOND_CHAINS, _THIRD_CHAINS = 32, 64, 32
 # Couplings learn milder correlations quickly, and a needless rotation blurs a funnel's axes.
