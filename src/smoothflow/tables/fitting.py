@@ -27,7 +27,7 @@ from smoothflow.tables.splitting import Budget
 from smoothflow.tables.training_rows import Data, split
 from smoothflow.training.result import FitResult
 
-_MOST_ROWS_SCORED, _ROWS_FOR_UNITS = 20_000, 2000
+_MOST_ROWS_SCORED, _CELLS_FOR_UNITS = 20_000, 100_000
 STOP_REASONS = {
     "converged": "the held-out rows stopped improving",
     "max_steps": "its steps were used up",
@@ -97,7 +97,8 @@ def fit_table(
     is_category = [isinstance(column, Categorical) for column in schema.columns]
     units = None
     if isinstance(fitted, ColumnModel):
-        units = Units.of(fitted, rows.thinned(_ROWS_FOR_UNITS).values)
+        count = int(np.clip(_CELLS_FOR_UNITS // width, 400, 2000))
+        units = Units.of(fitted, rows.thinned(count).values)
     return Fitted(
         model=fitted,
         names=names,

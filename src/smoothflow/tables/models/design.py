@@ -18,6 +18,8 @@ from smoothflow.tables.schema.relations import as_numeric
 from smoothflow.tables.schema.states import BODY, GAP, Cells
 
 _MOST_DESIGN_STATES = 64
+# Among more, most are zero, and it pays to pick out the others.
+_MANY_WEIGHTS = 160
 LEAST_DEVIATION = 1e-6
 # Latent values are standardised, so anything past this is wild and must not sway other columns.
 TAME = 7.0
@@ -118,7 +120,10 @@ class Design:
         mean = np.zeros_like(self.values[:, 0])
         if guide is None:
             return mean, mean + 1
-        if len(guide.weights):
+        if 0 < 4 * np.count_nonzero(guide.weights) < len(guide.weights) > _MANY_WEIGHTS:
+            used = np.flatnonzero(guide.weights).tolist()
+            mean = guide.weights[used] @ self.regressors[used]
+        elif len(guide.weights):
             mean = guide.weights @ self.regressors[: len(guide.weights)]
         mean, deviation = (
             mean + guide.offset,

@@ -40,6 +40,7 @@ def fit_guides(
     design = Design(layout, values, lambda index: values[:, index])
     formulas = _Formulas(layout, values[:_FORMULA_ROWS])
     guides: list[Guide | None] = []
+    variances = np.zeros(0)
     for index, column in enumerate(schema.columns):
         cells, guide = column.encode(values[:, index]), None
         if isinstance(column, Numeric) and column.axis is not None:
@@ -53,14 +54,18 @@ def fit_guides(
                 place = (column.axis.place if column.axis.levels else column.axis.even_place)(
                     cells_used
                 )
-                guide = _fit_guide(design, index, place, np.flatnonzero(usable), formulas, random)
+                own = np.flatnonzero(usable)
+                guide = _fit_guide(design, variances, index, place, own, formulas, random)
         design.record(index, cells, *design.forecast(index, guide))
+        recorded = design.regressors[len(variances) : layout.starts[index + 1]]
+        variances = np.append(variances, recorded.var(axis=1))
         guides.append(guide)
     return guides
 
 
 def _fit_guide(
     design: Design,
+    variances: Array,
     index: int,
     place: Place,
     rows: Array,
@@ -72,7 +77,7 @@ def _fit_guide(
     # Spread over their cells, rounded values cannot look more certain than they are.
     target = low + (high - low) * random.random(len(rows))
     x = design.regressors[: design.layout.starts[index]]
-    chosen = _choose_regressors(x, rows, target)
+    chosen = _choose_regressors(x, variances, rows, target)
     x, trust, weights = x[chosen][:, rows], np.ones(len(rows)), np.zeros(len(x))
     for _ in range(3):
         weights[chosen], offset, inflation = _ridge(x, target, trust)
@@ -99,15 +104,19 @@ def _fit_guide(
     return best
 
 
-def _choose_regressors(x: Array, rows: Array, y: Array) -> Array:
-    """The regressors that vary or, if those are many, the ones that clearly add to the fit."""
-    x = x if len(rows) == x.shape[1] else x.take(rows, axis=1)
-    mean = x.mean(axis=1)
-    variance = np.einsum("ij,ij->i", x, x) / len(y) - mean**2
+def _choose_regressors(x: Array, variance: Array, rows: Array, y: Array) -> Array:
+    """The regressors that vary or, if those are many, the ones that clearly add to the fit.
+
+    Their `variance` in all rows ranks them well enough for nearly all, and spares a copy of `x`.
+    """
+    if len(rows) < 0.9 * x.shape[1] or np.sum(variance > 1e-14) <= _MOST_REGRESSORS:
+        x, rows = x.take(rows, axis=1), np.arange(len(rows))
+        variance = np.einsum("ij,ij->i", x, x) / len(y) - x.mean(axis=1) ** 2
     chosen = np.flatnonzero(variance > 1e-14)
     if len(chosen) <= _MOST_REGRESSORS:
         return chosen
-    chosen, left = chosen[:0], y - y.mean()
+    chosen, left = chosen[:0], np.zeros(x.shape[1])
+    left[rows] = y - y.mean()
     # The largest that chance gives among so many, in standard errors.
     threshold = np.sqrt(2 * np.log(len(x)))
     for _ in range(4):
@@ -117,9 +126,10 @@ def _choose_regressors(x: Array, rows: Array, y: Array) -> Array:
         if not len(best):
             break
         chosen = np.append(chosen, best)
-        own = x[chosen] - mean[chosen, None]
+        own = x[chosen][:, rows]
+        own -= own.mean(axis=1, keepdims=True)
         gram = own @ own.T + 1e-6 * np.eye(len(chosen))
-        left = y - y.mean() - np.linalg.solve(gram, own @ y) @ own
+        left[rows] = y - y.mean() - np.linalg.solve(gram, own @ y) @ own
     return chosen
 
 

@@ -26,8 +26,8 @@ def with_warp(scale: Scale, latent: Array) -> Scale:
         return scale
     halves = np.array_split(np.random.default_rng(0).permutation(latent[np.abs(latent) < 10]), 2)
     halves = [half[:10_000] for half in halves]
-    gains = [_gain(*pair) for pair in (halves, halves[::-1])]
-    if np.mean(gains) < _LEAST_GAIN:
+    # Most columns are smooth, and lose by a warp on the first try.
+    if (gain := _gain(*halves)) < 0 or gain + _gain(*halves[::-1]) < 2 * _LEAST_GAIN:
         return scale
     knots, images = _warp(np.concatenate(halves))
     return replace(scale, knots=knots, images=images)
