@@ -1,6 +1,7 @@
 """From delimited text to blocks of cells. Arrow splits the rows; here they get their numbers."""
 
 import csv
+import functools
 import io
 import re
 from collections import Counter
@@ -138,7 +139,7 @@ class DelimitedText:
             arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
             arrow_csv.ParseOptions(
                 delimiter=self._delimiter,
-                newlines_in_values=True,
+                newlines_in_values='"' in text,
                 ignore_empty_lines=False,
                 invalid_row_handler=set_aside,
             ),
@@ -219,6 +220,7 @@ def _find_separator(lines: list[str], decimal: str | None) -> str:
         return ","
     body = rows[len(rows) // 2 :]
 
+    @functools.cache
     def agreement(mark: str) -> int:
         usual, count = Counter(row.count(mark) for row in body).most_common(1)[0]
         is_usual = usual > 0 and 2 * count >= len(body)

@@ -29,8 +29,9 @@ class Sums:
             result.total = self.total + known.sum(axis=0)
         ends = known.max(axis=0, initial=0.0), -known.min(axis=0, initial=0.0)
         result.largest = np.maximum.reduce([self.largest, *ends])
-        result.terms = self.terms + np.sum(known != 0, axis=0)
-        result.known = self.known + is_known.sum(axis=0)
+        # Counting along an axis would turn every mark into an integer first.
+        result.terms = self.terms + [np.count_nonzero(own) for own in (known != 0).T]
+        result.known = self.known + [np.count_nonzero(own) for own in is_known.T]
         return result
 
     def have_means(self, row: Array) -> bool:
@@ -128,8 +129,8 @@ class TotalFinder:
             return []
         rows, words = np.full((len(values), len(self._names)), np.nan, order="F"), ~is_number
         for place, name in enumerate(self._names):
-            if values[name].dtype.kind in "if":
-                rows[:, place] = values[name].to_numpy(np.float64, na_value=np.nan)
+            if (column := values[name]).dtype.kind in "if":
+                rows[:, place] = column.to_numpy(np.float64, na_value=np.nan)
         ends = np.unique(np.r_[: min(100, len(values)), len(values) - 1])
         labels = {
             name: values[name].array.take(ends).to_numpy(object, na_value=None).tolist()

@@ -43,6 +43,9 @@ class Expectation:
     has_gaps: bool = False
 
 
+_NOTHING_EXPECTED = Expectation(None)
+
+
 @dataclass
 class Attempt:
     """Some rows' columns as far as they could be read. Those with `errors` are text."""
@@ -79,8 +82,9 @@ class ValueReader:
         self._natures: dict[str, Nature] = {}
         self._is_na_a_word: bool | None = None
         self._noticed: set[str] = set()
-        words = pd.Series([word.replace(",", ".") for word in self.missing], dtype=object)
-        self._codes = pd.to_numeric(words.str.replace("−", "-"), errors="coerce").dropna().tolist()
+        words = [word.replace(",", ".").replace("−", "-") for word in self.missing]
+        codes = pd.to_numeric(np.array(words, dtype=object), errors="coerce")
+        self._codes = codes[pd.notna(codes)].tolist()
 
     @property
     def decimal(self) -> str:
@@ -140,8 +144,8 @@ class ValueReader:
                 ):
                     self._notice_words(name, parsed, attempt.words[name])
             elif name in attempt.words:
-                earlier = self.spellings.get(name, Spelling()).facts()
-                self.spellings[name] = replace(parsed.spelling, **earlier)
+                spelling, earlier = parsed.spelling, self.spellings.get(name)
+                self.spellings[name] = replace(spelling, **earlier.facts()) if earlier else spelling
 
     def _is_text(self, cells: pd.Series) -> bool:
         return not self.is_typed and isinstance(cells.dtype, pd.StringDtype)
@@ -153,7 +157,10 @@ class ValueReader:
         return without(text, are_among(text, self.missing))
 
     def _conventions(self, name: str, is_settled: bool) -> Conventions:
-        earlier, stated = self.spellings.get(name, Spelling()), self.stated
+        earlier, stated = self.spellings.get(name), self.stated
+        if earlier is None and name not in self.expected:
+            return replace(stated, wary=self.separator != ",")
+        earlier = earlier or Spelling()
         return replace(
             stated,
             decimal=stated.decimal or decimal_of([earlier]),
@@ -194,7 +201,7 @@ class ValueReader:
         is_settled: bool,
     ) -> None:
         name = str(cells.name)
-        expected = self.expected.get(name, Expectation(None))
+        expected = self.expected.get(name, _NOTHING_EXPECTED)
         earlier = self._natures.get(name)
         nature = expected.nature or (earlier if is_settled or earlier != "numbers" else None)
         result.errors.pop(name, None)
@@ -263,7 +270,7 @@ class ValueReader:
         self, result: Attempt, cells: pd.Series, text: pa.Array, parsed: Parsed
     ) -> None:
         name, found = str(cells.name), text.unique().drop_null()
-        expected = self.expected.get(name, Expectation(None))
+        expected = self.expected.get(name, _NOTHING_EXPECTED)
         gaps = set(GAP_WORDS) - {*self.stated.not_missing, *expected.labels}
         is_gap = are_among(found, gaps)
         words = found.filter(~is_gap)[: _MOST_CATEGORIES_COMPARED + 1].to_pylist()

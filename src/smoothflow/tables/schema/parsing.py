@@ -19,6 +19,7 @@ from smoothflow.tables.schema.texts import (
     are_among,
     bytes_of,
     distinct,
+    have_digits,
     marks,
     matches,
     other_bytes,
@@ -99,11 +100,14 @@ def parse_text(
     reason = ""
     if nature in (None, "numbers"):
         # A short way for the commonest columns, which gives what the long one would.
-        filled, gaps = _without_gap_words(text, conventions, b"+-.,eE")
-        plain = numbers.plain_numbers(filled, conventions)
+        filled, gaps = text, list[str]()
+        if not (plain := numbers.plain_numbers(text, conventions)):
+            filled, gaps = _without_gap_words(text, conventions, b"+-.,eE")
+            plain = numbers.plain_numbers(filled, conventions) if gaps else None
         if plain and (nature or plain[1].decimal or not _has_leading_zeros(filled)):
             values = like(cells, plain[0].to_numpy(zero_copy_only=False, writable=True))
-            if plain[1].decimal or not filled.null_count or not np.nanmax(np.abs(values)) >= 2**53:
+            is_exact = plain[1].decimal or not filled.null_count
+            if is_exact or not np.nanmax(np.abs(values.to_numpy())) >= 2**53:
                 return Parsed("numbers", values, plain[1], gaps=gaps)
     data = bytes_of(text)[0]
     if nature != "words" and data.max(initial=0) >= 0xEF and b"\xef\xbc" in data.tobytes():
@@ -203,7 +207,8 @@ def are_values(text: pa.Array) -> Array:
 
 def are_gaps(text: pa.Array, not_missing: Collection[str] = ()) -> Array:
     """Marks the texts that are gaps if they stand among numbers or times."""
-    return matches(text, _GAPS_AMONG_NUMBERS) & ~are_among(text, not_missing)
+    found = matches(text, _GAPS_AMONG_NUMBERS)
+    return found & ~are_among(text, not_missing) if not_missing else found
 
 
 def _nature_of(text: pa.Array, not_missing: Collection[str]) -> tuple[Nature, str]:
@@ -219,7 +224,7 @@ def _nature_of(text: pa.Array, not_missing: Collection[str]) -> tuple[Nature, st
         if len(sample) >= min(len(present), _CELLS_JUDGED // 10):
             break
     sample = sample[:: len(sample) // _CELLS_JUDGED + 1] if len(sample) > _CELLS_JUDGED else sample
-    has_digits = matches(sample, "(?s).*[0-9].*")
+    has_digits = have_digits(sample)
     if 2 * has_digits.sum() < len(sample) and len(sample.filter(has_digits).unique()) < 20:
         return "words", ""
     if not has_digits.any():

@@ -32,6 +32,12 @@ def holds(text: pa.Array, part: str) -> Array:
     return marks(pc.match_substring(text, part))
 
 
+def have_digits(text: pa.Array) -> Array:
+    """Marks the texts, none of them null, that hold a digit."""
+    data, offsets = bytes_of(text)
+    return np.diff(np.searchsorted(np.flatnonzero(data - ord("0") < 10), offsets)) > 0
+
+
 def groups(text: pa.Array, pattern: str) -> tuple[Array, dict[str, pa.Array]]:
     """Marks the texts that match, and gives each named group's text, which is "" elsewhere."""
     found = pc.extract_regex(text, f"^(?:{pattern})$")
