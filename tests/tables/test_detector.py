@@ -159,6 +159,16 @@ def test_sure_errors_among_the_training_rows_do_not_use_up_the_rate():
     assert (allowed["percentile"] > 0.01).all()
 
 
+def test_a_word_that_fills_much_of_a_column_is_no_error():
+    table = pairs(0, 500).astype({"c": object})
+    table.loc[:109, "c"], table.loc[110, "c"] = "refused", "ERR"
+    with pytest.warns(sf.TableNotice) as notices:
+        model = sf.FlowDetector(max_steps=0, random_state=0).fit(table)
+    assert "'refused' fills over a tenth of 'c'" in str(notices[0].message)
+    found = model.score_table(table[:111])
+    assert found["flag"][:110].mean() < 0.05 and found["reason"][110] == "unreadable"
+
+
 def test_a_tight_cluster_among_the_training_rows_is_found():
     table, is_bad = pairs(0), np.arange(2000) < 80
     table[is_bad] = np.random.default_rng(1).normal([135, 3.5, 3.5], 0.02, (80, 3))
@@ -172,7 +182,7 @@ def test_a_tight_cluster_among_the_training_rows_is_found():
 def test_wrong_cells_among_the_training_rows_still_rank_as_strange():
     table, is_bad = pairs(0), np.arange(2000) < 100
     table.loc[is_bad, "b"] += np.resize([-0.8, 0.8], 100)
-    assert roc_auc_score(is_bad, -detector(table, 200).score_samples(table)) > 0.93
+    assert roc_auc_score(is_bad, -detector(table, 200).score_samples(table)) > 0.97
 
 
 def test_the_ranking_does_not_depend_on_units():

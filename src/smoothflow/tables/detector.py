@@ -39,19 +39,26 @@ class FlowDetector(OutlierMixin, TableEstimator):
     Args:
         contamination: the share of rows like those of the fit that is flagged, up to 0.5. A row
             with an unreadable cell, or with a code such as -999, is flagged besides.
-        columns, types, relations, ignore_relations, device, progress: as in `FlowDensity`.
+        columns, types, relations, ignore_relations: as in `FlowDensity`.
         max_seconds, max_steps: budgets. With neither, a few thousand rows take about ten seconds,
             and the same `random_state` gives the same detector.
         validation_fraction: the share of rows held out; by default a fifth, up to 20,000 rows.
+        device, progress, random_state: as in `FlowDensity`.
 
     Attributes:
         offset_: the score below which a row is flagged.
         types_, relations_: as in `FlowDensity`. A time has a row for each thing that is seen of it.
 
-    >>> rows = np.random.default_rng(0).normal(size=(500, 2))
-    >>> detector = FlowDetector(max_steps=20, random_state=0).fit(rows)
-    >>> detector.predict([[0.0, 0.5], [0.0, 9.0]])
-    array([ 1, -1])
+    Example:
+        >>> rows = np.random.default_rng(0).normal(size=(500, 2))
+        >>> detector = sf.FlowDetector(max_steps=5, random_state=0).fit(rows)
+        >>> detector.predict([[0.0, 0.5], [0.0, 9.0]])
+        array([ 1, -1])
+        >>> detector.score_table([[0.0, 9.0]], blame=True)[["flag", "reason", "blamed_column"]]
+           flag   reason blamed_column
+        0  True  far out            x1
+        >>> detector.drift(rows + [0, 1]).index[0]
+        'x1'
     """
 
     def __init__(
@@ -84,7 +91,17 @@ class FlowDetector(OutlierMixin, TableEstimator):
     def fit(
         self, X: Any, y: Any = None, *, groups: Any = None, checkpoint: PathLike | None = None
     ) -> Self:
-        """Learn what is ordinary in `X`, which may hold errors. The rest is as in `FlowDensity`."""
+        """Learn what is ordinary in a table.
+
+        Args:
+            X: a data frame, or an array of shape (row, column). It may hold errors.
+            y: ignored; scikit-learn passes it.
+            groups: a column's name or a label for each row. Each group is held out whole.
+            checkpoint: a file that is written as the fit goes, and resumed from if it exists.
+
+        Returns:
+            The detector itself.
+        """
         rate = _checked_rate(self.contamination)
         budget = self._budget(make_random(self.random_state), checkpoint)
         table, names = table_to_fit(X)
@@ -168,29 +185,53 @@ class FlowDetector(OutlierMixin, TableEstimator):
         return prepared, values, judged._replace(strangeness=strangeness)
 
     def score_samples(self, X: Any) -> Array:
-        """How ordinary each row is: about −0.4 for a typical one, and lower for a stranger one."""
+        """How ordinary each row is.
+
+        Args:
+            X: rows with the columns of the fit.
+
+        Returns:
+            A score for each row: about 0 for a typical one, and lower for a stranger one.
+        """
         return -self._judged(self._table(X))[2].strangeness
 
     def decision_function(self, X: Any) -> Array:
-        """`score_samples` less `offset_`, which is negative for the rows that are flagged."""
+        """How far each row is from being flagged.
+
+        Args:
+            X: rows with the columns of the fit.
+
+        Returns:
+            `score_samples` less `offset_`, which is negative for the rows that are flagged.
+        """
         return np.asarray(self.score_samples(X) - self.offset_)
 
     def predict(self, X: Any) -> Array:
-        """−1 for each row that is flagged, and 1 for the others."""
+        """Which rows are flagged.
+
+        Args:
+            X: rows with the columns of the fit.
+
+        Returns:
+            −1 for each row that is flagged, and 1 for the others.
+        """
         return np.where(self.decision_function(X) < 0, -1, 1)
 
     def score_table(
         self, X: Any, *, blame: bool = False, contamination: float | None = None
     ) -> pd.DataFrame:
-        """Each row's `percentile` among ordinary rows, its `flag`, and the `reason` for that.
-
-        A low percentile is strange. The reason is "unreadable", "far out", or "mismatch" for
-        ordinary cells that do not go together.
+        """Rank and flag the rows, and say why.
 
         Args:
+            X: rows with the columns of the fit.
             blame: add the `blamed_column`, with its `blamed_value`, its `expected_value` given the
                 rest of the row, and its `surprise` in nats.
             contamination: flag at this rate, in place of the detector's own.
+
+        Returns:
+            Each row's `percentile` among ordinary rows, which is low for a strange one, its `flag`,
+            and the `reason` for that: "unreadable", "far out", or "mismatch" for ordinary cells
+            that do not go together.
         """
         table, quantiles = self._table(X), self._detection.quantiles
         cut = self.offset_
@@ -214,9 +255,15 @@ class FlowDetector(OutlierMixin, TableEstimator):
         return result.set_axis(table.index)
 
     def drift(self, X: Any) -> pd.DataFrame:
-        """Which columns of the new rows `X` have changed, as in `FlowDensity.drift`.
+        """Which columns have changed since the fit.
 
         When the rows come is no drift, since one night's batch holds only one weekday.
+
+        Args:
+            X: new rows with the columns of the fit.
+
+        Returns:
+            A row for each column, the worst first, with the fields of `FlowDensity.drift`.
         """
         table, fitted = self._table(X), self._fitted
         worth = worth_of(table.get(fitted.record.groups))

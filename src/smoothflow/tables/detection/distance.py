@@ -79,7 +79,7 @@ class Margin(Part):
     def scaled(self, values: Array) -> Array:
         """Numbers in deviations from the middle, where a gap lies too."""
         with np.errstate(over="ignore"):
-            return _tamed(np.nan_to_num((values - self.middle) / self.width))
+            return tamed(np.nan_to_num((values - self.middle) / self.width))
 
     def indicators(self, states: Array) -> Array:
         """Marks of the commonest states, scaled so that the column varies as much as a number."""
@@ -88,7 +88,7 @@ class Margin(Part):
         # Of two states, the rarer says it all.
         shown = shown[1:] if len(shown) <= 2 else shown
         variance = min(len(shown), 2) * self.shares[shown] @ (1 - self.shares[shown])
-        return np.asarray((states[:, None] == shown) * _tamed(1 / np.sqrt(variance + 1e-3)))
+        return np.asarray((states[:, None] == shown) * tamed(1 / np.sqrt(variance + 1e-3)))
 
     def rarity(self, states: Array) -> Array:
         """How many nats rarer each state is than the commonest."""
@@ -163,7 +163,8 @@ def _states(schema: Schema, values: Array, index: int) -> Array:
     return np.where(np.isnan(cells), GAP, BODY) if has_body(column) else column.encode(cells).state
 
 
-def _tamed(deviations: Array) -> Array:
+def tamed(deviations: Array) -> Array:
+    """Deviations that grow only as a logarithm beyond the first few."""
     return np.asarray(_LINEAR_REACH * np.arcsinh(deviations / _LINEAR_REACH))
 
 

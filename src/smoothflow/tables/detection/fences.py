@@ -9,7 +9,7 @@ from smoothflow.tables.parts import Array
 from smoothflow.tables.schema.rounding import FEWEST_ROWS, blurred
 
 # A larger share is the column's own way, and no error.
-_LARGEST_SHARE = 0.1
+LARGEST_SHARE = 0.1
 # The empty stretch before such values, as a multiple of the range of all the others.
 _STRETCH = 2.0
 _YEAR = 365.25 * 86400
@@ -39,7 +39,7 @@ def time_fences(seconds: Array) -> tuple[float, float]:
 
 def _usual_run(ordered: Array, least: int) -> tuple[int, int]:
     """The slice of sorted values without groups of at least `least` that lie far off its ends."""
-    count, most = len(ordered), int(_LARGEST_SHARE * len(ordered))
+    count, most = len(ordered), int(LARGEST_SHARE * len(ordered))
     # Where nearly all rows have one value, as a zero, the others lie apart by nature.
     if not most or ordered[most] == ordered[-most - 1]:
         return 0, count
@@ -59,7 +59,7 @@ def _usual_run(ordered: Array, least: int) -> tuple[int, int]:
 def _negative_code(ordered: Array) -> int:
     """How many rows share the one negative value of a column, if that is no end of its own tail."""
     count = int(np.searchsorted(ordered, 0))
-    if not FEWEST_ROWS <= count <= _LARGEST_SHARE * len(ordered) or np.ptp(ordered[:count]):
+    if not FEWEST_ROWS <= count <= LARGEST_SHARE * len(ordered) or np.ptp(ordered[:count]):
         return 0
     lowest = np.unique(ordered[count:])[:11]
     is_apart = len(lowest) > 10 and lowest[0] - ordered[0] > 5 * np.median(np.diff(lowest))

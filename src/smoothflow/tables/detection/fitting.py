@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from smoothflow.messages import Message, Option, counted
+from smoothflow.messages import Message, Option, counted, shortened
 from smoothflow.storage import stored
 from smoothflow.tables.detection.preparation import Preparation, Prepared
 from smoothflow.tables.detection.strangeness import Judge
@@ -105,6 +105,11 @@ def _notices(preparation: Preparation, prepared: Prepared) -> list[str]:
     notices: list[str] = []
     for source in preparation.sources:
         name = source.name
+        for word in source.own_words:
+            notices.append(
+                f"{shortened(word, 20)!r} fills over a tenth of {name!r}, so it counts as a gap, "
+                "and not as an error."
+            )
         if count := int(prepared.unreadable[name].sum()):
             notices.append(
                 f"{counted(count, 'cell')} of {name!r} cannot be read, and will be flagged."

@@ -5,7 +5,7 @@ Times give way to their clocks' columns. Unreadable cells are marked, as are tho
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple, Self
 
@@ -14,12 +14,13 @@ import pandas as pd
 
 from smoothflow.storage import stored
 from smoothflow.tables.detection.clocks import Clock, find_clocks, passes_with
-from smoothflow.tables.detection.fences import number_fences, time_fences
+from smoothflow.tables.detection.fences import LARGEST_SHARE, number_fences, time_fences
 from smoothflow.tables.parts import Array, Part
 from smoothflow.tables.schema.declarations import Declaration
 from smoothflow.tables.schema.inference import are_long_codes, parse_as_declared
 from smoothflow.tables.schema.notation import remembered_spelling
 from smoothflow.tables.schema.parsing import Parsed, as_floats
+from smoothflow.tables.schema.rounding import FEWEST_ROWS
 from smoothflow.tables.schema.spelling import SpelledNumbers, spelling_facts
 from smoothflow.tables.schema.unreadable import read_the_readable
 
@@ -33,11 +34,20 @@ _NAME_OF_TIME = re.compile(r"(?i)time|date|epoch|created|updated|(^|_)(ts|at)$")
 class Source(SpelledNumbers):
     """A column of numbers or times, whose values beyond the `fences` are errors.
 
-    If it tells the time, it has so many `ticks` in a second.
+    If it tells the time, it has so many `ticks` in a second. Its `own_words`, such as "refused",
+    are too common to be errors, and count as gaps.
     """
 
     fences: Array
     ticks: float = 0.0
+    own_words: list[str] = field(default_factory=list)
+
+    def read_leniently(self, cells: pd.Series) -> tuple[Array, Array]:
+        """The values, and the marks of the cells that cannot be read."""
+        values, marks = read_the_readable(cells, self.read)
+        if self.own_words:
+            marks[marks] = ~_as_words(cells[marks]).isin(self.own_words)
+        return values, marks
 
     def is_outside(self, values: Array) -> Array:
         return np.asarray((values < self.fences[0]) | (values > self.fences[1]))
@@ -126,7 +136,7 @@ class Preparation(Part):
         values, unreadable, outside, inside, seconds = {}, {}, {}, {}, {}
         for source in self.sources:
             name = source.name
-            values[name], unreadable[name] = read_the_readable(table[name], source.read)
+            values[name], unreadable[name] = source.read_leniently(table[name])
             outside[name] = source.is_outside(values[name])
             inside[name] = np.where(outside[name], np.nan, values[name])
             if source.ticks:
@@ -148,7 +158,7 @@ def _source(cells: pd.Series, declared: Declaration) -> tuple[Source, Array] | N
     kinds = set(declared.kinds)
     if kinds & {"ignore", "categorical", "boolean"}:
         return None
-    parsed = read_the_readable(cells, partial(_finite, kinds=kinds))[0]
+    parsed, is_unreadable = read_the_readable(cells, partial(_finite, kinds=kinds))
     if parsed.nature == "words" or not parsed.values.count() or are_long_codes(parsed.values):
         return None
     facts = spelling_facts(cells, parsed, declared.zone)
@@ -164,8 +174,14 @@ def _source(cells: pd.Series, declared: Declaration) -> tuple[Source, Array] | N
         fences = np.array((-np.inf, np.inf) if declared.spikes else number_fences(values))
     for side, bound in enumerate((declared.low, declared.high)):
         fences[side] = fences[side] if bound is None else bound
-    source = Source(**facts, fences=fences, ticks=ticks)
+    counts = _as_words(cells[is_unreadable]).value_counts()
+    own_words = counts.index[counts > max(LARGEST_SHARE * len(cells), FEWEST_ROWS)].tolist()
+    source = Source(**facts, fences=fences, ticks=ticks, own_words=own_words)
     return source, np.where(source.is_outside(values), np.nan, values)
+
+
+def _as_words(cells: pd.Series) -> pd.Series:
+    return cells.astype(str).str.strip()
 
 
 def _finite(cells: pd.Series, kinds: set[str]) -> Parsed:

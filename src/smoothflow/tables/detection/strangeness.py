@@ -1,11 +1,12 @@
 """One measure of how strange a row is, from a coarse view of it and a sharp one.
 
-    strangeness = soft maximum of distance and 1.3 log(1 + surprise)
+    strangeness = hypot(1.5 + distance, 2.5 log(max(surprise, 1))) - 1.5
 
 `distance` is from the crowd of the model's samples. `surprise` is that of the row's worst cells,
 each given those before it. Both count from the median row, in steps that reach the strangest tenth.
-A great surprise is sure to be an error, but how great it is shows only how tight the broken
-relation was, hence the logarithm.
+A surprise within that step is ordinary chance, and would only blur the distance. A great one is
+sure to be an error, but how great it is shows only how tight the broken relation was, hence the
+logarithm.
 """
 
 from dataclasses import dataclass
@@ -16,20 +17,24 @@ from scipy.special import logsumexp
 from scipy.stats import mannwhitneyu
 
 from smoothflow.storage import stored
-from smoothflow.tables.detection.distance import SAMPLES, UNHEARD_OF, Crowd, Distances
+from smoothflow.tables.detection.deviations import deviations
+from smoothflow.tables.detection.distance import SAMPLES, UNHEARD_OF, Crowd, Distances, tamed
 from smoothflow.tables.models.column_model import ColumnModel
 from smoothflow.tables.parts import Array, Part
 from smoothflow.tables.questions.scores import own_samples
 from smoothflow.tables.questions.units import Units
 from smoothflow.tables.schema.states import LOG_RESERVE
 
-_WEIGHT_OF_SURPRISE = 1.3
-# A surprise beyond that of all but this share of the rows is something new, and counts in full.
-_RARE_SHARE, _WEIGHT_OF_NEWS = 0.001, 0.5
+_WEIGHT_OF_SURPRISE = 2.5
+# About how many steps the median row lies from the very centre of the crowd.
+_MEDIAN_DISTANCE = 1.5
 _GREAT_SURPRISE = 4.0
 # In nats. Cells within about this much of the worst one add to a row's surprise.
 _SOFTNESS = 2.0
 _NATS_OF_ROOM = 1.5
+# A deviation only lifts an error that the model has learned above ordinary cells. The density knows
+# better how much farther a heavy tail may go.
+_MOST_NATS_OF_DEVIATION = 8.0
 # The least steps, in deviations and in nats, for a table in which most rows are alike.
 _LEAST_STEPS = np.array([0.05, 0.5])
 
@@ -54,7 +59,6 @@ class Judge(Part):
     Args:
         usual_cells: the median score of each column's cells, without units.
         medians, steps: of the distance and of the surprise.
-        rare_surprise: that which few rows of the fit reached, in steps.
         far: the squared distance from the columns' middles beyond which a row is far out.
     """
 
@@ -63,7 +67,6 @@ class Judge(Part):
     usual_cells: Array
     medians: Array
     steps: Array
-    rare_surprise: float
     far: float
 
     @classmethod
@@ -79,7 +82,8 @@ class Judge(Part):
         # A cell this rare was alone of its kind, and the fit made room for it. As many new rows
         # will hold something for which it made none (Good, 1953).
         is_alone = (nats > np.log(len(rows))) & (nats < -LOG_RESERVE - _NATS_OF_ROOM)
-        surprise = _as_if_new(_surprise(nats + _NATS_OF_ROOM * is_alone), trained)
+        surprise = _as_if_new(_soft_maximum(nats + _NATS_OF_ROOM * is_alone), trained)
+        surprise = np.maximum(surprise, _least_surprise(model, rows))
         views = np.column_stack([crowd.distances(schema, rows).crowd, surprise])
         medians, outer = np.quantile(views, [0.5, 0.9], axis=0).round(3)
         steps = np.maximum(outer - medians, _LEAST_STEPS)
@@ -91,28 +95,23 @@ class Judge(Part):
             usual_cells=usual_cells,
             medians=medians,
             steps=steps,
-            rare_surprise=max(round(np.quantile(views[:, 1], 1 - _RARE_SHARE), 1), _GREAT_SURPRISE),
             far=float(np.quantile(central, 0.99)),
         )
-        return judge, judge._combined(*views.T)
+        return judge, _combined(*views.T)
 
     def __call__(self, model: ColumnModel, values: Array) -> Judged:
         found = self.crowd.distances(model.schema, values)
         cells = model.cell_scores(values) - self.units.of_cells(model.schema, values)
-        views = np.column_stack([found.crowd, _surprise(self.usual_cells - cells)])
+        nats = np.maximum(_soft_maximum(self.usual_cells - cells), _least_surprise(model, values))
+        views = np.column_stack([found.crowd, nats])
         distance, surprise = ((views - self.medians) / self.steps).T
         farthest = np.argmax(found.cells + 1e3 * found.extreme, axis=1)
         return Judged(
-            strangeness=self._combined(distance, surprise),
+            strangeness=_combined(distance, surprise),
             is_far=self._is_far(found, surprise),
             farthest=farthest,
             is_unheard_of=np.any(found.extreme & (found.cells >= UNHEARD_OF), axis=1),
         )
-
-    def _combined(self, distance: Array, surprise: Array) -> Array:
-        sharp = _WEIGHT_OF_SURPRISE * np.log1p(np.maximum(surprise, 0))
-        sharp += _WEIGHT_OF_NEWS * np.maximum(surprise - self.rare_surprise, 0)
-        return np.asarray(np.logaddexp(2 * distance, 2 * sharp) / 2)
 
     def _is_far(self, found: Distances, surprise: Array) -> Array:
         """Marks the rows with an extreme cell, or with many outer ones that do go together."""
@@ -120,8 +119,21 @@ class Judge(Part):
         return np.asarray(found.extreme.any(axis=1) | is_outer)
 
 
-def _surprise(cells: Array) -> Array:
-    return np.asarray(_SOFTNESS * logsumexp(cells / _SOFTNESS, axis=1))
+def _combined(distance: Array, surprise: Array) -> Array:
+    coarse = np.maximum(_MEDIAN_DISTANCE + distance, 0)
+    sharp = _WEIGHT_OF_SURPRISE * np.log(np.maximum(surprise, 1))
+    return np.asarray(np.hypot(coarse, sharp) - _MEDIAN_DISTANCE)
+
+
+def _soft_maximum(nats: Array) -> Array:
+    return np.asarray(_SOFTNESS * logsumexp(nats / _SOFTNESS, axis=1))
+
+
+def _least_surprise(model: ColumnModel, values: Array) -> Array:
+    """What the rows' surprise would be if each number had a bell curve with the same quartiles."""
+    # The median cell of a bell curve lies about 0.3 nats below its peak.
+    nats = np.minimum(tamed(deviations(model, values)) ** 2 / 2 - 0.3, _MOST_NATS_OF_DEVIATION)
+    return _soft_maximum(np.nan_to_num(nats, nan=-UNHEARD_OF))
 
 
 def _as_if_new(surprise: Array, trained: Array) -> Array:

@@ -54,6 +54,11 @@ class Units(Part):
         return np.asarray(self.offsets[np.arange(len(self.offsets)), _sorts(schema, values)])
 
 
+def are_measured(schema: Schema, values: Array) -> Array:
+    """Marks the modelled cells that are plain numbers: no gaps, spikes, ties or sums."""
+    return np.asarray(_sorts(schema, values) >= _HEAP)
+
+
 def _sorts(schema: Schema, values: Array) -> Array:
     sorts = np.full((len(values), len(schema.modelled)), _MASS, order="F")
     for own, index in zip(sorts.T, schema.modelled, strict=True):
