@@ -45,3 +45,18 @@ def test_mistakes_get_one_line(smoothflow, files, penguins, penguin_model, tmp_p
     assert (
         "--preset" in smoothflow("fit", penguins, "-o", tmp_path / "m", "--preset", "small").error
     )
+
+
+def test_a_local_model_scores_any_size_and_shows_where(smoothflow, files, tmp_path):
+    model, heat = tmp_path / "local", tmp_path / "heat.png"
+    smoothflow("fit", files[1], "-o", model, "--max-steps", 2, "--design", "local")
+    (folder := tmp_path / "pictures").mkdir()
+    for name, level in (("$a_{.png", 0), ("b.png", 9)):
+        Image.new("RGB", (300, 3), (level, 20, 30)).save(folder / name)
+    table = smoothflow("score", model, folder, "--heat-map", heat).table
+    flow, pixels = sf.load(model).resized(3, 300), sf.images.read_images(folder).pixels
+    assert table["bits_per_dim"].mean() == pytest.approx(sf.bits_per_dim(flow, pixels), abs=1e-4)
+    assert Image.open(heat).format == "PNG"
+    assert "outside" in smoothflow("score", model, folder, "--heat-map", folder / "b.png").error
+    assert "--design local" in smoothflow("score", *files, "--heat-map", heat).error
+    assert "--design local" in smoothflow("fit", folder, "-o", tmp_path / "other").error

@@ -76,7 +76,7 @@ def test_grey_pictures_have_one_channel_however_they_were_saved(tmp_path):
         (lambda path: path.write_bytes(b"P6 6 4 4095\n" + bytes(144)), "has more than 8 bits"),
         (lambda path: Image.new("CMYK", (6, 4)).save(path, "TIFF"), "has CMYK colours"),
         (lambda path: path.symlink_to("absent"), "is a link to absent"),
-        (lambda path: Image.new("RGB", (900, 4)).save(path), "has a side of 900"),
+        (lambda path: Image.new("RGB", (9000, 4)).save(path), "has a side of 9"),
     ],
 )
 def test_a_bad_picture_is_named(folder, spoil, message):

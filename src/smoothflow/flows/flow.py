@@ -43,6 +43,9 @@ class Flow(nn.Module):
             scaled input, or a layer of your own reads the context.
     """
 
+    usual_learning_rate: float | None = None
+    """A subclass's own default for training, where the general one does not suit it."""
+
     def __init__(
         self,
         base: Base,
@@ -179,6 +182,12 @@ class Flow(nn.Module):
     def dequantize(self, x: Tensor, generator: torch.Generator | None = None) -> Tensor:
         """The points that `fit` trains on for these rows. Only an image flow changes them."""
         return x
+
+    def estimate_log_prob(
+        self, x: Tensor, context: Tensor | None, generator: torch.Generator
+    ) -> Tensor:
+        """The scores that `fit` uses: `log_prob`, unless a flow has a cheaper unbiased estimate."""
+        return self(x, context)
 
     @torch.no_grad()
     def initialize(

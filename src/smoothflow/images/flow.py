@@ -12,9 +12,9 @@ from smoothflow.flows.flow import Flow
 from smoothflow.images.logit import LEVELS
 from smoothflow.randomness import make_generator
 from smoothflow.storage import stored
-from smoothflow.validation import require_positive
+from smoothflow.validation import require_count, require_positive
 
-_IMAGES_PER_BATCH = 256
+_VALUES_PER_BATCH = 2**20
 
 
 @stored("class_labels")
@@ -42,7 +42,15 @@ class ImageFlow(Flow):
     """A density of images `(channels, height, width)` with values from 0 to below 256.
 
     A whole-number pixel k stands for the cell from k to k + 1. `fit` and `bits_per_dim` draw a
-    point of it, and the other methods take its middle.
+    point of it, and the other methods take its middle. `image_flow` builds one, and its arguments
+    and methods are those of `Flow`.
+
+    Example:
+        >>> flow = sf.image_flow((1, 4, 4), hidden=2, seed=0)
+        >>> images = torch.randint(256, (3, 1, 4, 4), dtype=torch.uint8)
+        >>> z, _ = flow.to_latent(images)
+        >>> torch.equal(sf.images.to_pixels(flow.to_data(z)[0]), images)
+        True
     """
 
     @property
@@ -51,7 +59,14 @@ class ImageFlow(Flow):
         return self.embedding.names if isinstance(self.embedding, ClassLabels) else []
 
     def labels(self, names: Sequence[str]) -> Tensor:
-        """The context for images of the classes with these `names`."""
+        """Turn the names of classes into a context.
+
+        Args:
+            names: one class for each image.
+
+        Returns:
+            Their numbers, `(len(names),)`.
+        """
         places = {name: place for place, name in enumerate(self.classes)}
         if unknown := set(names) - places.keys():
             known = f"its classes are {', '.join(places)}" if places else "it has none"
@@ -70,7 +85,17 @@ class ImageFlow(Flow):
         seed: int | None = None,
         temperature: float = 1.0,
     ) -> Tensor:
-        """`n` images per label, for `to_pixels`. A `temperature` below 1 gives tamer ones."""
+        """Draw images.
+
+        Args:
+            n: the number of images for each label.
+            context: the labels, if the flow has classes.
+            generator, seed: either makes the draws repeatable.
+            temperature: scales the latent codes. Below 1 gives tamer images.
+
+        Returns:
+            Real values `(n, *labels' shape, channels, height, width)`, for `to_pixels`.
+        """
         scale = require_positive("temperature", temperature)
         with torch.no_grad():
             return self.to_data(scale * self._noise(n, context, generator, seed), context)[0]
@@ -79,22 +104,42 @@ class ImageFlow(Flow):
         x = as_tensor(x)
         if x.is_floating_point():
             return super()._checked(x)
-        _require_levels(x)
+        require_levels(x)
         return super()._checked(x) + 0.5
 
 
-def _require_levels(x: Tensor) -> None:
+def checked_shape(shape: Sequence[int]) -> tuple[int, int, int]:
+    """An image's channels, height and width, or a message about what is wrong with them."""
+    if not isinstance(shape, Sequence) or len(shape) != 3:
+        raise ValueError(f"shape must be (channels, height, width), not {shape!r}")
+    channels, height, width = (require_count("each side of shape", side) for side in shape)
+    return channels, height, width
+
+
+def require_levels(x: Tensor) -> None:
+    """Refuse images that are not whole numbers from 0 to 255."""
     if x.dtype != torch.uint8 and (x.is_floating_point() or ((x < 0) | (x >= LEVELS)).any()):
         raise ValueError("images must be whole numbers from 0 to 255, such as a uint8 array")
 
 
 def _dequantized(x: Tensor, dtype: torch.dtype, generator: torch.Generator | None) -> Tensor:
-    _require_levels(x)
+    require_levels(x)
     return x.to(dtype) + torch.rand(x.shape, generator=generator, dtype=dtype).to(x.device)
 
 
 def to_pixels(x: Tensor) -> Tensor:
-    """A flow's continuous images as uint8. The little that spills past black or white is cut."""
+    """A flow's continuous images as 8-bit ones.
+
+    Args:
+        x: real values, of any shape.
+
+    Returns:
+        The uint8 level of each. What spills past black or white is cut.
+
+    Example:
+        >>> sf.images.to_pixels(torch.tensor([-3.0, 17.9, 256.2]))
+        tensor([  0,  17, 255], dtype=torch.uint8)
+    """
     if x.isnan().any():
         raise ValueError("the images hold NaN, which has no pixel value")
     return x.detach().clamp(0, LEVELS - 1).to(torch.uint8)
@@ -106,16 +151,20 @@ def log_probabilities(
 ) -> Tensor:
     """For each uint8 image, the log density at a random point of its cell.
 
-    On average this is a lower bound on the log probability of the image (Theis et al., 2016).
+    On average this is a lower bound on the log probability of the image (Theis et al., 2016). A
+    local flow draws no point, and gives that log probability itself.
     """
     images, generator = as_tensor(images), make_generator(seed)
     if images.ndim != 4 or len(images) == 0:
         raise ValueError(f"images must be (n, channels, height, width), not {tuple(images.shape)}")
     labels = None if labels is None else as_tensor(labels).expand(len(images))
-    scores = []
-    for start in range(0, len(images), _IMAGES_PER_BATCH):
-        part = slice(start, start + _IMAGES_PER_BATCH)
-        points = _dequantized(images[part], flow.dtype, generator)
+    scores, size = [], max(1, _VALUES_PER_BATCH // images[0].numel())
+    for start in range(0, len(images), size):
+        part = slice(start, start + size)
+        if isinstance(flow, ImageFlow):
+            points = flow.dequantize(images[part], generator)
+        else:
+            points = _dequantized(images[part], flow.dtype, generator)
         scores.append(flow.log_prob(points, None if labels is None else labels[part]))
     return torch.cat(scores).cpu().double()
 
@@ -125,8 +174,20 @@ def in_bits(log_probability: Any, flow: Flow) -> Any:
 
 
 def bits_per_dim(flow: Flow, images: Any, labels: Any = None, *, seed: int | None = 0) -> float:
-    """The mean bits per channel of a pixel that `flow` needs for uint8 `images`; 8 is no gain.
+    """The mean bits that `flow` needs for one channel of one pixel; 8 is no gain.
 
-    `images` has shape `(n, channels, height, width)`, and `seed` draws the dequantising noise.
+    Args:
+        flow: a flow of images.
+        images: uint8, of shape `(n, channels, height, width)`.
+        labels: each image's class, if the flow has classes.
+        seed: draws the dequantising noise, which the local design does without.
+
+    Returns:
+        The exact cost for the local design, and otherwise a bound on it from above.
+
+    Example:
+        >>> images = torch.randint(256, (20, 1, 4, 4), dtype=torch.uint8)
+        >>> sf.bits_per_dim(sf.image_flow((1, 4, 4), hidden=2), images) > 8
+        True
     """
     return float(in_bits(log_probabilities(flow, images, labels, seed=seed).mean(), flow))

@@ -24,12 +24,18 @@ PICTURE_SUFFIXES = frozenset(
 )
 _GREY_OR_RGB = ("1", "L", "LA", "P", "PA", "RGB", "RGBA", "RGBX", "YCbCr")
 _BITS_PER_SAMPLE = 258
-MOST_SIDE = 256
+MOST_SIDE = 4096
 _CIFAR_SHAPE = (3, 32, 32)
 
 
 class Images(NamedTuple):
-    """uint8 `pixels` of shape `(n, channels, height, width)`, with each one's name and class."""
+    """What `read_images` returns.
+
+    Attributes:
+        pixels: uint8, of shape `(n, channels, height, width)`.
+        names: each image's file or number.
+        classes: each image's class, or None if the source has none.
+    """
 
     pixels: Tensor
     names: list[str]
@@ -43,6 +49,18 @@ def read_images(path: PathLike, *, part: str = "train") -> Images:
     or else the only array of images. Classes come from a matching array such as "train_labels" or
     "y_train". In a folder of pictures, they are the names of the subfolders. Each page or frame
     of a file is an image, named as in "stack.tif#2".
+
+    Args:
+        path: an .npz file, a folder of pictures of one size, or CIFAR-10's own folder.
+        part: "train" or "test", where the source holds both.
+
+    Returns:
+        The pixels with their channels first, their names and their classes.
+
+    Example:
+        >>> np.savez("a.npz", train=np.zeros((5, 8, 6, 3), np.uint8))
+        >>> sf.images.read_images("a.npz").pixels.shape
+        torch.Size([5, 3, 8, 6])
     """
     path = Path(path)
     if not path.is_dir():
@@ -151,6 +169,9 @@ def _files_under(folder: Path, above: frozenset[str]) -> Iterator[Path]:
 def _read_pages(file: Path) -> list[NDArray[Any]]:
     try:
         with Image.open(file) as picture:
+            _require_small(file, picture.size)
+            size = 3 * picture.width * picture.height * getattr(picture, "n_frames", 1)
+            require_memory(2 * size, f"Reading {file}")
             # A camera's JPEG may hold a preview or a depth map, which is no further picture.
             pages = [picture] if picture.format == "MPO" else ImageSequence.Iterator(picture)
             return [_pixels_of(page, file) for page in pages]

@@ -77,9 +77,10 @@ class Likelihood(Objective):
         x, context, weights = next(self.batches)
         self.progress, self.steps_to_wait = progress, self.steps_to_wait - 1
         # A generator of its own keeps the shuffles in step where processes' shares are unequal.
-        x = self.flow.dequantize(x, self._noise_generator())
+        noise = self._noise_generator()
+        x = self.flow.dequantize(x, noise)
         with torch.autocast(self.flow.device.type, torch.bfloat16, self.mixed_precision):
-            log_prob = self.flow(x, context)
+            log_prob = self.flow.estimate_log_prob(x, context, noise)
         # The weights average one over all rows; dividing by a batch's own sum would be biased.
         total = log_prob.sum() if weights is None else log_prob @ weights.to(log_prob)
         return total / -self.rows_per_step
@@ -102,7 +103,7 @@ class Likelihood(Objective):
         return self.regularizer.level > 0 and self.steps_to_wait > 0
 
     def _scores(self, rows: Rows) -> Tensor:
-        return self.flow(rows.x, rows.context).cpu().double()
+        return self.flow.estimate_log_prob(rows.x, rows.context, make_generator(0)).cpu().double()
 
     def state(self) -> dict[str, Tensor]:
         """The regulariser, and the held-out rows if the source would give other ones next time."""
@@ -285,6 +286,8 @@ def _default_optimizer(flow: Flow) -> str:
 
 def default_learning_rate(flow: Flow) -> float:
     """Parameters that are learned directly bear, and need, larger steps than a network's."""
+    if flow.usual_learning_rate is not None:
+        return flow.usual_learning_rate
     if not _has_networks(flow):
         return 1e-2
     widths = [max(each.hidden, default=0) for each in flow.modules() if isinstance(each, MLP)]

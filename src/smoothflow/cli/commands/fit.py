@@ -71,7 +71,10 @@ class ForTables(TypedDict, total=False):
 
 
 class ForImages(TypedDict, total=False):
-    preset: Annotated[str | None, _image("small (default), or cifar10 for a GPU.", "NAME")]
+    design: Annotated[
+        str | None, _image("multiscale (default), or local, which scores far better.", "NAME")
+    ]
+    preset: Annotated[str | None, _image("small (default), or cifar10 for long fits.", "NAME")]
     classes: Annotated[bool, _image("Condition on subfolders or labels.", None, "--classes")]
     recompute: Annotated[
         bool, _image("Save memory by recomputing activations.", None, "--recompute")

@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import Annotated, TypedDict
 
 from smoothflow import jobs
@@ -27,6 +28,12 @@ class ForTables(TypedDict, total=False):
     ]
 
 
+class ForImages(TypedDict, total=False):
+    heat_map: Annotated[
+        Path | None, option("Show where the strangest images are surprising, in this .png.", "FILE")
+    ]
+
+
 def score(
     model: ModelPath,
     data: DataPath,
@@ -34,12 +41,14 @@ def score(
     output: TableOutput = None,
     top: Annotated[int | None, option("Write only the N strangest rows.", "N", min=1)] = None,
     table: ForTables,
+    images: ForImages,
     common: Answering,
     reading: Reading,
 ) -> None:
     """Add each row's percentile (low is strange), and its log density or a detector's flag."""
     if holds_images(data):
         refuse_options("images", {**table, **reading})
-        jobs.score_images(model, data, output, top=top, **common)
+        jobs.score_images(model, data, output, top=top, **images, **common)
     else:
+        refuse_options("a table", images)
         jobs.score_table(model, data, output, top=top, reading=reading, **table, **common)
