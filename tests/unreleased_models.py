@@ -3,6 +3,7 @@
 A release moves each into saved_models.py, which writes its file.
 """
 
+from support import perturbed
 from table_support import crossed_gaps, fitted, houses, logins
 
 import smoothflow as sf
@@ -14,6 +15,8 @@ def classifier():
 
 
 MAKERS = {
+    "posed-radial": lambda: perturbed(sf.radial_flow(2, smooth_centre=True)),
+    "local-image": lambda: perturbed(sf.image_flow((2, 2, 3), design="local", hidden=2), 0.05),
     "houses": lambda: fitted(houses(0, 600)),
     "trends": lambda: fitted(houses(0, 200)[["built", "price"]], given=["built"]),
     "tilt": lambda: fitted(crossed_gaps(600, 0)[1]),

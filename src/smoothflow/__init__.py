@@ -34,6 +34,8 @@ if TYPE_CHECKING:
     from smoothflow.flows import autoregressive_flow as autoregressive_flow
     from smoothflow.flows import coupling_flow as coupling_flow
     from smoothflow.flows import radial_flow as radial_flow
+    from smoothflow.flows.radial_reading import RadialReading as RadialReading
+    from smoothflow.flows.radial_reading import read_radial as read_radial
     from smoothflow.flows.whitening import whitening_flow as whitening_flow
     from smoothflow.images import bits_per_dim as bits_per_dim
     from smoothflow.images import image_flow as image_flow
@@ -77,6 +79,8 @@ _HOMES = {
     "autoregressive_flow": "flows",
     "coupling_flow": "flows",
     "radial_flow": "flows",
+    "RadialReading": "flows.radial_reading",
+    "read_radial": "flows.radial_reading",
     "importance_sample": "sampling",
     "metropolis": "sampling",
     "fit": "training",

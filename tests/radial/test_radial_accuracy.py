@@ -16,6 +16,7 @@ LAYERS = {
     "plain": {"features": 2},
     "harmonics": {"features": 2, "harmonics": 3},
     "smooth centre": {"features": 2, "harmonics": 3, "smooth_centre": True},
+    "smooth, no harmonics": {"features": 3, "smooth_centre": True},
     "line": {"features": 1},
     "network": {"features": 5, "harmonics": 1, "hidden": (8,)},
     "sinh": {"features": 3, "family": "sinh-conjugation"},
@@ -132,6 +133,17 @@ def test_a_smooth_centre_has_one_jacobian(smooth_centre):
     _, log_det, slopes, _ = results(layer, x)
     spread = max(error(each, each[:1], 1) for each in (log_det, slopes))
     assert spread < 1e-3 if smooth_centre else spread > 0.05
+
+
+@pytest.mark.parametrize("inverse", [False, True])
+@pytest.mark.parametrize(("features", "harmonics"), [(1, 0), (2, 0), (2, 2), (4, 1)])
+def test_a_smooth_centre_has_one_gradient_of_the_log_det(features, harmonics, inverse):
+    x, spreads = 1e-5 * torch.randn(30, features), []
+    for width in (0.1, 0.0):
+        options = {"harmonics": harmonics, "smooth_centre": True, "centre_width": width}
+        layer = around_the_origin(features=features, **options).double()
+        spreads.append(results(layer, x, inverse)[3].std(0).max())
+    assert spreads[0] < 0.01 < 0.1 < spreads[1]
 
 
 def test_a_bump_between_simpsons_nodes_is_not_missed():

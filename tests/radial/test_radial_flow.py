@@ -45,16 +45,17 @@ def test_mixed_with_couplings_the_density_integrates_to_one():
     assert mass == pytest.approx(1, abs=2e-3)
 
 
-def test_the_fit_is_the_same_at_any_location_and_scale():
-    ring, scale = sf.targets.Ring(), torch.tensor([1e4, 1e-3])
+def test_the_fit_is_the_same_in_any_pose():
+    ring, matrix = sf.targets.Ring(), torch.tensor([[6e3, 8e-4], [8e3, -3e-4]]).double()
     rows, divergences = ring.sample(4000), []
-    for x, log_det in ((rows, 0), (rows * scale + torch.tensor([1e6, -0.5]), scale.log().sum())):
+    posed = rows.double() @ matrix + torch.tensor([1e6, -0.5])
+    for x, log_det in ((rows, 0), (posed, matrix.slogdet()[1])):
         flow = sf.radial_flow(2, layers=3, harmonics=3, seed=0)
         sf.fit(flow, x[1000:], max_steps=100, learning_rate=2e-2, seed=0)
         divergences.append((ring.log_prob(rows) - flow(x) - log_det)[:1000].mean().item())
     # The best Gaussian is 2.3 nats away.
     assert max(divergences) < 0.8
-    assert divergences[0] == pytest.approx(divergences[1], abs=0.05)
+    assert divergences[0] == pytest.approx(divergences[1], abs=0.01)
 
 
 def test_transforms_take_the_plain_path_and_agree():

@@ -9,7 +9,7 @@ from smoothflow.families import Affine, Family
 from smoothflow.flows.assembly import MOST_LAYERS, ContextSize, assemble, building, context_size
 from smoothflow.flows.bases import Base
 from smoothflow.flows.flow import Flow
-from smoothflow.layers import Elementwise, Layer, Radial, Standardize, Whiten
+from smoothflow.layers import Elementwise, Layer, Pose, Radial, Standardize, Whiten
 from smoothflow.layers.bounded import Bounds
 from smoothflow.layers.networks import NetworkFactory
 from smoothflow.layers.radial import HIDDEN
@@ -36,10 +36,35 @@ def radial_flow(
 ) -> Flow:
     """A flow of `layers` radial layers, which scores and samples in one pass each.
 
-    The data are standardised, mapped feature by feature (`marginals`) and decorrelated (`whiten`),
-    so their location and scale do not matter. The first centre starts at their mean and the others
-    are scattered among them. `harmonics` and `smooth_centre` are those of `layers.Radial`, and the
-    other options are those of `coupling_flow`.
+    The data are whitened and turned into a pose of their own, so the fit does not depend on their
+    location, units or orientation. The first centre starts at their mean and the others are
+    scattered among them. `read_radial` tells what a layer has learned. The design is Gerdes and
+    Cheng's (arXiv:2601.10774), and `layers.Radial` gives the formula.
+
+    Args:
+        features: the length of a data point.
+        layers: the number of radial layers, each with a centre of its own.
+        harmonics: with 2 features, the order of the Fourier series by which the map depends on the
+            angle. With more, any positive value makes it depend on the direction through a network.
+        context, bounds: as in `coupling_flow`.
+        family: the map of radii, or its name; by default 14 cubic rational members.
+        smooth_centre: make the log density and its gradient continuous at each centre.
+        marginals: first map each feature on its own. The fit then depends on the data's
+            orientation, as it does with a context.
+        whiten: remove correlations. With False the features are only standardised.
+        hidden: the widths of the networks of the direction and of the context, where there are any.
+        base, network, embedding, scale_context: as in `coupling_flow`.
+        seed: fixes the starting centres and weights.
+
+    Returns:
+        An untrained `Flow` of rows `(*batch, features)`.
+
+    Example:
+        >>> rows = sf.targets.Ring().sample(500)
+        >>> flow = sf.radial_flow(2, harmonics=5, seed=0)
+        >>> _ = sf.fit(flow, rows, max_steps=5, seed=0)
+        >>> flow.log_prob(rows).shape
+        torch.Size([500])
     """
     require_count("layers", layers, most=MOST_LAYERS)
     size = context_size(context)
@@ -48,6 +73,9 @@ def radial_flow(
         if marginals:
             body += [Standardize(features), Elementwise(features, family=family)]
         body.append(Whiten(features) if whiten else Standardize(features))
+        # Marginal maps and a context's trends both single out the features' own axes.
+        if whiten and not (marginals or size):
+            body.append(Pose(features))
         if size:
             # A radial layer cannot move its own centre, so it would be slow to follow a trend.
             body.append(

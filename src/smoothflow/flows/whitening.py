@@ -37,9 +37,12 @@ def whitening_flow(
     """A flow of blocks: a fixed random rotation, then a coupling with a passive scale and shift.
 
     Each coupling is a `LinearCoupling` followed by a `Coupling` of the same split, which starts
-    as the identity. Train the flow end to end with `fit`, or with `fit_blockwise`.
+    as the identity. Train the flow end to end with `fit`, or with `fit_blockwise`. It is the
+    architecture of Draxler, Schnörr and Köthe (arXiv:2210.14032).
 
     Args:
+        features: the length of a data point.
+        blocks: their number; `whitening.plan_depth` says how many the moments need.
         family: the couplings' scalar map; the theory's is affine.
         hidden: the widths of the couplings' networks. None leaves the networks out, so that every
             block is linear.
@@ -48,10 +51,15 @@ def whitening_flow(
             Otherwise they start as plain rotations.
         standardize: standardise the features first, as `whitening.plan_depth` assumes.
         context, bounds, embedding, scale_context: as in `coupling_flow`.
+        seed: fixes the rotations and the starting weights.
 
-    >>> flow = whitening_flow(2, blocks=1, covariance=[[4.0, 1.0], [1.0, 1.0]], seed=0)
-    >>> round(flow.log_prob([0.0, 0.0]).item(), 4)  # −log(2π √3)
-    -2.3872
+    Returns:
+        A `Flow` of rows `(*batch, features)`.
+
+    Example:
+        >>> flow = whitening_flow(2, blocks=1, covariance=[[4.0, 1.0], [1.0, 1.0]], seed=0)
+        >>> round(flow.log_prob([0.0, 0.0]).item(), 4)  # −log(2π √3)
+        -2.3872
     """
     if covariance is None and mean is not None:
         raise ValueError("mean= needs covariance= as well")

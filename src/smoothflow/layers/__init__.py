@@ -9,6 +9,7 @@ from smoothflow.layers.linear_coupling import LinearCoupling
 from smoothflow.layers.mixing import LU, Permutation, Rotation
 from smoothflow.layers.networks import MLP
 from smoothflow.layers.radial import Radial
+from smoothflow.layers.radial_pose import Pose
 from smoothflow.layers.scaling import Standardize, Whiten
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "Layer",
     "LinearCoupling",
     "Permutation",
+    "Pose",
     "Radial",
     "Rotation",
     "Standardize",

@@ -23,6 +23,7 @@ DEPTH = 14
 HIDDEN = (32, 32)
 # Standardised radii lie about this close to √n, and hold finer detail than a coordinate does.
 _SPAN, _WIDTH = (-1.4, 1.4), 0.37
+CENTRE_WIDTH = 0.1
 
 
 @stored("radial")
@@ -35,15 +36,28 @@ class Radial(Layer):
     m = √n is a typical radius of standardised data, so that the family bends where they lie.
 
     Args:
+        features: the number n of coordinates.
         family: by default "cubic-rational", whose member is one ridge of density. A stack's name
             stands for an affine map chained with 14 members.
         harmonics: with 2 features, each raw parameter is a Fourier series of this order in the
             angle of u. With any other number, a positive value makes them a network of u/r.
         context: the size of a context vector. A network of it moves c, S and the series.
-        smooth_centre: give f the same slope at r = 0 in every direction. The layer is then
-            differentiable, and the density continuous, at c. Without harmonics they always are.
+        smooth_centre: make f(r) = a r + O(r³), with one a for all directions. The log density and
+            its gradient are then continuous at c. Otherwise it has a cone there, or with
+            harmonics a jump.
+        centre_width: the radius w over which a smooth centre is rounded. The family then acts on
+            √(r² + w²) − w in place of r. With 0 the density is continuous, but keeps its cone.
         centre: where c starts; by default at the origin.
         hidden, network: the widths of those networks, or a factory `(inputs, outputs) -> Module`.
+
+    Both directions take `(*batch, features)`. The layer is Gerdes and Cheng's (arXiv:2601.10774).
+
+    Example:
+        >>> layer = sf.layers.Radial(2, harmonics=3, smooth_centre=True)
+        >>> x = torch.randn(5, 2)
+        >>> z, log_det = layer(x)
+        >>> torch.allclose(layer.inverse(z)[0], x, atol=1e-5), log_det.shape
+        (True, torch.Size([5]))
     """
 
     waves: Tensor
@@ -56,6 +70,7 @@ class Radial(Layer):
         harmonics: int = 0,
         context: int = 0,
         smooth_centre: bool = False,
+        centre_width: float = CENTRE_WIDTH,
         centre: Sequence[float] | Tensor | None = None,
         hidden: Sequence[int] = HIDDEN,
         network: NetworkFactory | list[nn.Module | None] | None = None,
@@ -66,6 +81,9 @@ class Radial(Layer):
         self.context = require_count("context", context, least=0)
         self.family = _radial_family(family)
         self.smooth_centre = bool(smooth_centre)
+        if not 0 <= centre_width < math.inf:
+            raise ValueError(f"centre_width must be zero or more, not {centre_width!r}")
+        self.centre_width = float(centre_width)
         self.order = self.harmonics if features == 2 else 0
         self.pivot = math.sqrt(features)
 
@@ -90,7 +108,7 @@ class Radial(Layer):
         self.context_network, self.direction_network = network
 
     def arguments(self) -> dict[str, Any]:
-        names = ("features", "family", "harmonics", "context", "smooth_centre")
+        names = ("features", "family", "harmonics", "context", "smooth_centre", "centre_width")
         networks = [self.context_network, self.direction_network]
         return {**{name: getattr(self, name) for name in names}, "network": networks}
 
@@ -98,7 +116,7 @@ class Radial(Layer):
         return f"{self.features}, family={self.family!r}, harmonics={self.harmonics}"
 
     def forward(self, x: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        is_simple = self.context_network is None and self.raw_centre_slope is None
+        is_simple = self.context_network is None and not self.smooth_centre
         if (
             is_simple
             and x.is_cpu
@@ -112,12 +130,27 @@ class Radial(Layer):
         return self._move(z, context, inverse=True)
 
     def frame(self, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """The centre c and the per-axis scale S, each of shape `(*context batch, features)`."""
+        """The layer's centre and scale, in its own coordinates. See also `read_radial`.
+
+        Args:
+            context: `(*context batch, context)`, for a conditional layer.
+
+        Returns:
+            The centre c and the scale S, each of shape `(*context batch, features)`.
+        """
         centre, scale, *_ = self._parameters_for(context)
         return centre, scale
 
     def profile(self, direction: Tensor, context: Tensor | None = None) -> Profile:
-        """The map of radii along each of the vectors `direction`, whose lengths do not matter."""
+        """The map of radii along some directions, in the layer's own coordinates.
+
+        Args:
+            direction: vectors `(*batch, features)`, whose lengths do not matter.
+            context: as in `frame`.
+
+        Returns:
+            A `Profile`, whose `forward(radius)` gives log(f(r)/r) and log f′(r).
+        """
         return self._profile(self._polar(direction)[1], context, *self._parameters_for(context)[2:])
 
     def _move(self, x: Tensor, context: Tensor | None, inverse: bool) -> tuple[Tensor, Tensor]:
@@ -201,7 +234,8 @@ class Radial(Layer):
         log_centre_slope = None
         if raw_centre_slope is not None:
             log_centre_slope = raw_centre_slope[..., 0].clamp(-LOG_SCALE_BOUND, LOG_SCALE_BOUND)
-        return Profile(self.family, raw, self.pivot, log_centre_slope)
+        rounding = self.centre_width if self.smooth_centre else 0.0
+        return Profile(self.family, raw, self.pivot, log_centre_slope, rounding)
 
 
 def _radial_family(family: Family | str | None) -> Family:

@@ -6,6 +6,7 @@ call, and has no branch that depends on the data.
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -30,6 +31,9 @@ class Profile(NamedTuple):
     Families bend around zero, so `pivot` is a typical radius. With a `log_centre_slope`, f is
     followed by the core map h(ρ) = ρ (ρ + a)/(ρ + b), whose a/b gives the whole that slope at zero.
 
+    With a `rounding` w, all of that acts on g(r) = √(r² + w²) − w, and g is undone afterwards. Near
+    zero g is r²/2w, so the whole has no term in r², which would put a cone into the log det.
+
     Both directions take radii in the full batch shape, and return log(new radius / old radius) and
     the log slope.
     """
@@ -38,8 +42,15 @@ class Profile(NamedTuple):
     raw: Tensor
     pivot: float
     log_centre_slope: Tensor | None = None
+    rounding: float = 0.0
 
     def forward(self, radius: Tensor) -> tuple[Tensor, Tensor]:
+        return _rounded(self._forward, radius, self.rounding)
+
+    def inverse(self, image: Tensor) -> tuple[Tensor, Tensor]:
+        return _rounded(self._inverse, image, self.rounding)
+
+    def _forward(self, radius: Tensor) -> tuple[Tensor, Tensor]:
         if self.log_centre_slope is None:
             return self._logs(radius)[1:]
         reach = radius.clamp(min=_least_reach(radius))
@@ -49,7 +60,7 @@ class Profile(NamedTuple):
         )
         return self.log_centre_slope + ratio, self.log_centre_slope + slope
 
-    def inverse(self, image: Tensor) -> tuple[Tensor, Tensor]:
+    def _inverse(self, image: Tensor) -> tuple[Tensor, Tensor]:
         start, first = self.family.forward(torch.full_like(image, -self.pivot), self.raw)
         if self.log_centre_slope is None:
             _, ratio, slope = self._logs_at_rise(image, start)
@@ -70,6 +81,29 @@ class Profile(NamedTuple):
         values, log_slopes = self.family.forward(nodes(radius, self.pivot), self.raw)
         first, _, last = log_slopes.unbind()
         return first, log_ratio(radius, values, log_slopes, self.pivot, rise), last
+
+
+def rounded_radius(radius: Tensor, width: float) -> Tensor:
+    """g(r) = √(r² + w²) − w, without cancellation or overflow."""
+    return radius * (radius / (radius.hypot(radius.new_tensor(width)) + width))
+
+
+def plain_radius(rounded: Tensor, width: float) -> Tensor:
+    """The inverse of `rounded_radius`, continued to negative values as an odd function."""
+    return (rounded.abs() * (rounded.abs() + 2 * width)).sqrt().copysign(rounded)
+
+
+def _rounded(
+    direction: Callable[[Tensor], tuple[Tensor, Tensor]], radius: Tensor, width: float
+) -> tuple[Tensor, Tensor]:
+    """The log ratio and log slope of g⁻¹ ∘ `direction` ∘ g, where g⁻¹(s)² = s (s + 2w)."""
+    if not width:
+        return direction(radius)
+    before = rounded_radius(radius, width)
+    inner_ratio, inner_slope = direction(before)
+    after = before * inner_ratio.exp()
+    ratio = 0.5 * (inner_ratio + torch.log(after + 2 * width) - torch.log(before + 2 * width))
+    return ratio, inner_slope + torch.log(after + width) - torch.log(before + width) - ratio
 
 
 def nodes(radius: Tensor, pivot: float) -> Tensor:

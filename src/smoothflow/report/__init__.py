@@ -13,12 +13,14 @@ if TYPE_CHECKING:
     from smoothflow.report.comparisons import plot_pair as plot_pair
     from smoothflow.report.comparisons import plot_predictions as plot_predictions
     from smoothflow.report.images import image_sheet as image_sheet
+    from smoothflow.report.images import surprise_sheet as surprise_sheet
     from smoothflow.report.imputations import plot_imputations as plot_imputations
     from smoothflow.report.page import Finding as Finding
     from smoothflow.report.page import Verdict as Verdict
     from smoothflow.report.radial import plot_deformation as plot_deformation
     from smoothflow.report.radial import plot_radial_centres as plot_radial_centres
     from smoothflow.report.radial import plot_radial_map as plot_radial_map
+    from smoothflow.report.radial import plot_radial_members as plot_radial_members
     from smoothflow.report.radial import plot_radial_profile as plot_radial_profile
     from smoothflow.report.radial_stack import plot_stack as plot_stack
     from smoothflow.report.table_report import write_report as write_report
@@ -39,8 +41,10 @@ _HOMES = {
     "plot_deformation": "radial",
     "plot_radial_centres": "radial",
     "plot_radial_map": "radial",
+    "plot_radial_members": "radial",
     "plot_radial_profile": "radial",
     "plot_stack": "radial_stack",
+    "surprise_sheet": "images",
     "write_report": "table_report",
 }
 

@@ -1,8 +1,7 @@
-"""Pictures that explain a radial flow, each drawn on an axis.
+"""Pictures that explain a radial flow, each drawn on an axis and in the data's units.
 
-`layer` counts the flow's radial layers from zero. `data` are rows as the flow takes them, by
-default its own draws. A conditional flow is shown for one `context`. With more than two features,
-planes are those of the first two, through the data's middle or the layer's centre.
+With more than two features, planes are those of the first two, through the data's middle or the
+layer's centre. `flows.radial_reading` says how a layer is carried into the data's space.
 """
 
 import math
@@ -19,72 +18,51 @@ from torch import Tensor
 
 from smoothflow.arrays import as_tensor
 from smoothflow.flows import Flow
-from smoothflow.layers import Radial
+from smoothflow.flows.radial_reading import (
+    RadialReading,
+    embed_one,
+    pull,
+    push,
+    radial_places,
+    read_radial,
+)
+from smoothflow.report.radial_stack import draw_members
 from smoothflow.report.style import DATA, GUIDE, INK, MODEL, label
 
 _MOST_ROWS = 2000
-_DIRECTIONS = 8
+_ARROWS = "→↗↑↖←↙↓↘"
 _PIXELS = 160
 _GRID_LINES = 15
 
 
 class Scene(NamedTuple):
-    """A flow, rows of its data and its embedded context. A depth is a number of layers applied."""
+    """A flow, rows of its data, and one context, as given and as the layers see it."""
 
     flow: Flow
     rows: Tensor
-    context: Tensor | None
+    context: Any
+    embedded: Tensor | None
 
-    @property
-    def places(self) -> list[int]:
-        """The depth at which each radial layer acts."""
-        return radial_places(self.flow)
+    def reading(self, layer: int) -> RadialReading:
+        return read_radial(self.flow, layer, context=self.context)
 
-    def radial(self, layer: int) -> tuple[Any, Tensor]:
-        """A radial layer, and the rows in its own coordinates u = S (x − c)."""
-        if not 0 <= layer < len(self.places):
-            raise ValueError(f"the flow has {len(self.places)} radial layers, so no layer {layer}")
-        found: Any = self.flow.layers[self.places[layer]]
-        centre, scale = found.frame(self.context)
-        return found, (self.push(self.rows, 0, self.places[layer])[0] - centre) * scale
+    def has_harmonics(self, layer: int) -> bool:
+        return bool(self.flow.layers[radial_places(self.flow)[layer]].harmonics)
 
-    def depth(self, after: int) -> int:
-        """The depth just past `after` radial layers. Past none of them is the data's own space."""
-        if not 0 <= after <= len(self.places):
-            raise ValueError(f"after must be from 0 to {len(self.places)}, not {after}")
-        return self.places[after - 1] + 1 if after else 0
+    def seen(self, x: Tensor, depth: int) -> Tensor:
+        """Data after `depth` layers, with the flow's entry undone so that they keep their units."""
+        layers = list(self.flow.layers)
+        moved = push(layers[:depth], x, self.embedded)[0]
+        return pull(layers[: self.entry(depth)], moved, self.embedded)
 
-    def push(self, x: Tensor, start: int, stop: int | None = None) -> tuple[Tensor, Tensor]:
-        total = x.new_zeros(len(x))
-        for layer in list(self.flow.layers)[start:stop]:
-            x, log_det = layer(x, self.context)
-            total = total + log_det
-        return x, total
-
-    def centres(self) -> Tensor:
-        """The data points that arrive at each radial layer's centre."""
-        layers: list[Any] = list(self.flow.layers)
-        points = [self.rows[:0]]
-        for place in self.places:
-            point = layers[place].frame(self.context)[0][None]
-            for layer in reversed(layers[:place]):
-                point = layer.inverse(point, self.context)[0]
-            points.append(point)
-        return torch.cat(points)
-
-
-def radial_places(flow: Flow) -> list[int]:
-    return [place for place, layer in enumerate(flow.layers) if isinstance(layer, Radial)]
+    def entry(self, depth: int) -> int:
+        """How many of the first `depth` layers come before any radial one."""
+        return min(depth, *radial_places(self.flow), len(self.flow.layers))
 
 
 @torch.no_grad()
 def make_scene(flow: Flow, data: Any, context: Any) -> Scene:
-    if context is not None:
-        context = as_tensor(context).to(flow.device)
-        if flow.context_batch(context):
-            raise ValueError(
-                f"pictures need one context, not an array of shape {(*context.shape,)}"
-            )
+    embedded = embed_one(flow, context)
     if data is None:
         data = flow.sample(_MOST_ROWS, context, torch.Generator(flow.device).manual_seed(0))
     rows = as_tensor(data).to(flow.device, flow.dtype)
@@ -96,8 +74,7 @@ def make_scene(flow: Flow, data: Any, context: Any) -> Scene:
     rows = rows[rows.isfinite().all(1)]
     if len(rows) < 2:
         raise ValueError("pictures need at least two finite rows of data")
-    embedded = flow.embed(context) if context is not None or flow.is_conditional else None
-    return Scene(flow, rows[:: -(-len(rows) // _MOST_ROWS)], embedded)
+    return Scene(flow, rows[:: -(-len(rows) // _MOST_ROWS)], context, embedded)
 
 
 @torch.no_grad()
@@ -109,10 +86,22 @@ def plot_radial_centres(
     context: Any = None,
     names: Sequence[str] | None = None,
 ) -> None:
-    """The data, and each radial layer's centre carried back among them and numbered from one."""
-    scene = make_scene(flow, data, context)
-    rows, centres = scene.rows.cpu(), scene.centres().cpu()
-    names = [label(name) for name in names or ("feature 1", "feature 2")]
+    """Draw the data, and the point among them that reaches each radial layer's centre.
+
+    Args:
+        axis: the matplotlib axis to draw on.
+        flow: a flow with radial layers.
+        data: rows `(n, features)`, which set the range; by default the flow's own draws.
+        context: one context, for a conditional flow.
+        names: the features' names, for the labels.
+
+    Example:
+        >>> from matplotlib.figure import Figure
+        >>> sf.report.plot_radial_centres(Figure().add_subplot(), sf.radial_flow(2))
+    """
+    scene, names = make_scene(flow, data, context), _labels(names)
+    found = [scene.reading(layer).centre[None] for layer in range(len(radial_places(flow)))]
+    rows, centres = scene.rows.cpu(), torch.cat([scene.rows[:0], *found]).cpu()
     low, high = _bounds(torch.cat([rows, centres.repeat(1 + len(rows) // 100, 1)]))
     axis.set(xlabel=names[0], xlim=(low[0], high[0]))
     if rows.shape[1] == 1:
@@ -129,72 +118,167 @@ def plot_radial_centres(
 
 @torch.no_grad()
 def plot_radial_profile(
-    axis: Axes, flow: Flow, data: Any = None, *, layer: int = 0, context: Any = None
+    axis: Axes,
+    flow: Flow,
+    data: Any = None,
+    *,
+    layer: int = 0,
+    context: Any = None,
+    names: Sequence[str] | None = None,
 ) -> None:
-    """A layer's f(r) beside the identity, in several directions if it depends on them."""
+    """Draw a layer's f(r) beside the identity, in eight directions if it depends on them.
+
+    Args:
+        axis: the matplotlib axis to draw on.
+        flow: a flow with radial layers.
+        data: rows `(n, features)`, which set the range; by default the flow's own draws.
+        layer: which of the radial layers, from zero.
+        context: one context, for a conditional flow.
+        names: the features' names, for the labels.
+
+    Example:
+        >>> from matplotlib.figure import Figure
+        >>> sf.report.plot_radial_profile(Figure().add_subplot(), sf.radial_flow(2))
+    """
     scene = make_scene(flow, data, context)
-    radial, u = scene.radial(layer)
-    radii, reach = u.norm(dim=-1).cpu(), reach_of(u)
-    radius = torch.linspace(reach / 400, reach, 400).to(u)
-    if radial.order:
-        directions = _unit(torch.arange(_DIRECTIONS).to(u) * (2 * math.pi / _DIRECTIONS), 2)
-    else:
-        directions = u[:: max(1, len(u) // _DIRECTIONS)][: _DIRECTIONS if radial.harmonics else 1]
-    profile = radial.profile(directions[:, None], scene.context)
-    images = radius * profile.forward(radius.expand(len(directions), -1))[0].exp()
-    shares = radii.histc(60, 0, reach)
-    heights = 0.25 * float(images.max()) * shares / shares.max()
-    axis.stairs(heights, torch.linspace(0, reach, 61), fill=True, color=DATA, alpha=0.2)
-    axis.plot([0, reach], [0, reach], "--", color=GUIDE, linewidth=0.8)
-    for index, image in enumerate(images.cpu()):
-        colour = colormaps["twilight"]((index + 1.5) / _DIRECTIONS % 1) if radial.order else MODEL
-        axis.plot(radius.cpu(), image, color=colour, linewidth=1.0)
-    axis.set(xlabel="radius r", ylabel="f(r)", xlim=(0, reach), ylim=(0, float(images.max())))
+    reading = scene.reading(layer)
+    radii = reading.radius(scene.rows).cpu()
+    radius = _up_to(radii)
+    directions = _compass(scene.rows) if scene.has_harmonics(layer) else {"f(r)": None}
+    images = {name: reading.f(radius, each)[0].cpu() for name, each in directions.items()}
+    reach, top = float(radius[-1]), max(float(image[-1]) for image in images.values())
+    counts = radii.histc(60, 0, reach)
+    heights, edges = 0.25 * top * counts / counts.max(), torch.linspace(0, reach, 61)
+    axis.stairs(heights, edges, fill=True, color=DATA, alpha=0.2, label="data")
+    axis.plot([0, reach], [0, reach], "--", color=GUIDE, linewidth=0.8, label="r")
+    for index, (name, image) in enumerate(images.items()):
+        colour = colormaps["Dark2"](index) if len(images) > 1 else MODEL
+        axis.plot(radius, image, color=colour, linewidth=1.0, label=name)
+    axis.set(xlabel=_radius_label(names), ylabel="f(r)", xlim=(0, reach), ylim=(0, top))
+    axis.legend(fontsize=7, frameon=False, ncols=2, handlelength=1.2, columnspacing=0.8)
+
+
+@torch.no_grad()
+def plot_radial_members(
+    axis: Axes,
+    flow: Flow,
+    data: Any = None,
+    *,
+    layer: int = 0,
+    context: Any = None,
+    names: Sequence[str] | None = None,
+) -> None:
+    """Draw a layer's log slope along the first feature, and each member's share of it.
+
+    Args:
+        axis: the matplotlib axis to draw on.
+        flow: a flow with radial layers.
+        data: rows `(n, features)`, which set the range; by default the flow's own draws.
+        layer: which of the radial layers, from zero.
+        context: one context, for a conditional flow.
+        names: the features' names, for the labels.
+
+    Example:
+        >>> from matplotlib.figure import Figure
+        >>> sf.report.plot_radial_members(Figure().add_subplot(), sf.radial_flow(2))
+    """
+    scene = make_scene(flow, data, context)
+    reading = scene.reading(layer)
+    radius = _up_to(reading.radius(scene.rows).cpu())
+    draw_members(axis, radius, reading.shares(radius).cpu(), reading.f(radius)[1].cpu())
+    axis.set(xlabel=_radius_label(names), xlim=(0, float(radius[-1])))
 
 
 @torch.no_grad()
 def plot_radial_map(
-    axis: Axes, flow: Flow, data: Any = None, *, layer: int = 0, context: Any = None
+    axis: Axes,
+    flow: Flow,
+    data: Any = None,
+    *,
+    layer: int = 0,
+    context: Any = None,
+    names: Sequence[str] | None = None,
 ) -> None:
-    """A layer's f(r, φ) as contours, over its log slope: red stretches, blue squeezes."""
-    scene = make_scene(flow, data, context)
-    radial, u = scene.radial(layer)
-    _require_plane(flow)
-    reach = reach_of(u)
-    radius = torch.linspace(reach / _PIXELS, reach, _PIXELS).to(u)[:, None]
-    angle = torch.linspace(-math.pi, math.pi, _PIXELS).to(u)
-    profile = radial.profile(_unit(angle, radial.features), scene.context)
-    log_ratio, log_slope = profile.forward(radius.expand(-1, _PIXELS))
+    """Draw contours of f over the plane that a layer sees, and its log slope in colour.
+
+    Args:
+        axis: the matplotlib axis to draw on.
+        flow: a flow with radial layers.
+        data: rows `(n, features)`, which set the range; by default the flow's own draws.
+        layer: which of the radial layers, from zero.
+        context: one context, for a conditional flow.
+        names: the features' names, for the labels.
+
+    Example:
+        >>> from matplotlib.figure import Figure
+        >>> sf.report.plot_radial_map(Figure().add_subplot(), sf.radial_flow(2))
+    """
+    scene, names = make_scene(flow, data, context), _labels(names)
+    reading, features = scene.reading(layer), flow.event_shape[0]
+    if features == 1:
+        raise ValueError("a flow of one feature has no angle: use plot_radial_profile")
+    depth = radial_places(flow)[layer]
+    low, high = _bounds(scene.seen(scene.rows, depth))
+    across, up = (torch.linspace(low[k], high[k], _PIXELS, dtype=flow.dtype) for k in (0, 1))
+    centre = scene.seen(reading.centre[None], depth)[0].cpu()
+    steps = torch.stack(torch.meshgrid(across - centre[0], up - centre[1], indexing="xy"), -1)
+    steps = torch.nn.functional.pad(steps, (0, features - 2)).to(flow.device)
+    # The centre itself has no direction, and any will do for it.
+    directions = steps.where(steps.any(-1, keepdim=True), 1.0)
+    image, log_slope = reading.f((steps @ reading.metric.T).norm(dim=-1), directions)
     norm = CenteredNorm(halfrange=max(0.1, float(log_slope.abs().quantile(0.99))))
-    extent = (-180, 180, reach / _PIXELS, reach)
-    pixels = log_slope.cpu().numpy()
-    axis.imshow(pixels, "RdBu_r", norm, aspect="auto", origin="lower", extent=extent)
-    image = (radius * log_ratio.exp()).cpu().numpy()
-    axis.contour(image, 10, extent=extent, colors=INK, linewidths=0.4)
-    axis.set(xlabel="angle φ (degrees)", ylabel="radius r", xticks=range(-180, 181, 90))
+    extent, pixels = (low[0], high[0], low[1], high[1]), log_slope.cpu().numpy()
+    colours = axis.imshow(pixels, "RdBu_r", norm, aspect="auto", origin="lower", extent=extent)
+    axis.contour(across, up, image.cpu().numpy(), 10, colors=INK, linewidths=0.4)
+    axis.plot(centre[0], centre[1], "+", color=INK)
+    axis.set(xlabel=names[0], ylabel=names[1], xlim=extent[:2], ylim=extent[2:])
+    bar = axis.figure.colorbar(colours, ax=axis, pad=0.02)
+    bar.set_label("log f′(r)", fontsize=8, color=INK)
+    bar.ax.tick_params(labelsize=7)
 
 
 @torch.no_grad()
 def plot_deformation(
-    axis: Axes, flow: Flow, data: Any = None, *, after: int = 0, context: Any = None
+    axis: Axes,
+    flow: Flow,
+    data: Any = None,
+    *,
+    after: int = 0,
+    context: Any = None,
+    names: Sequence[str] | None = None,
 ) -> None:
-    """The flow's density, and a grid that is square in the data, `after` that many radial layers.
+    """Draw the flow's density, and a grid that is square in the data, part of the way through.
 
     With more than two features, the rows stand in for the density. With one, the grid is ticks.
+
+    Args:
+        axis: the matplotlib axis to draw on.
+        flow: a flow with radial layers.
+        data: rows `(n, features)`, which set the range; by default the flow's own draws.
+        after: the number of radial layers that have acted.
+        context: one context, for a conditional flow.
+        names: the features' names, for the labels.
+
+    Example:
+        >>> from matplotlib.figure import Figure
+        >>> sf.report.plot_deformation(Figure().add_subplot(), sf.radial_flow(2))
     """
-    scene = make_scene(flow, data, context)
-    depth, features = scene.depth(after), flow.event_shape[0]
-    moved = scene.push(scene.rows, 0, depth)[0]
+    scene, names = make_scene(flow, data, context), _labels(names)
+    places, features, layers = radial_places(flow), flow.event_shape[0], list(flow.layers)
+    if not 0 <= after <= len(places):
+        raise ValueError(f"after must be from 0 to {len(places)}, not {after}")
+    depth = places[after - 1] + 1 if after else 0
+    moved = scene.seen(scene.rows, depth)
     low, high = _bounds(moved)
     if features <= 2:
-        sides = [
-            torch.linspace(low[k], high[k], _PIXELS * (5 - 2 * features)) for k in range(features)
-        ]
-        z, log_det = scene.push(torch.cartesian_prod(*sides).view(-1, features).to(moved), depth)
-        log_prob = (flow.base.log_prob(z) + log_det).cpu()
+        count = _PIXELS * (5 - 2 * features)
+        sides = [torch.linspace(low[k], high[k], count, dtype=flow.dtype) for k in range(features)]
+        points = torch.cartesian_prod(*sides).view(-1, features).to(moved)
+        z, log_det = push(layers[: scene.entry(depth)] + layers[depth:], points, scene.embedded)
+        log_prob = (flow.base.log_prob(z) + log_det).nan_to_num(-math.inf).cpu()
     lines = _grid(scene.rows)
-    lines = scene.push(lines.flatten(0, 1), 0, depth)[0].view_as(lines).cpu()
-    axis.set_xlim(low[0], high[0])
+    lines = scene.seen(lines.flatten(0, 1), depth).view_as(lines).cpu()
+    axis.set(xlabel=names[0], xlim=(low[0], high[0]))
     if features == 1:
         axis.fill_between(sides[0], log_prob.exp(), color=DATA, alpha=0.6, linewidth=0)
         axis.plot(lines.flatten(), torch.zeros(lines.numel()), "|", color=MODEL, markersize=10)
@@ -210,7 +294,7 @@ def plot_deformation(
             moved[:, 0].cpu(), moved[:, 1].cpu(), s=3, color=DATA, alpha=0.45, linewidths=0
         )
     axis.add_collection(LineCollection(list(lines[..., :2].numpy()), colors=MODEL, linewidths=0.4))
-    axis.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
+    axis.set(xlim=(low[0], high[0]), ylabel=names[1], ylim=(low[1], high[1]))
 
 
 def _grid(rows: Tensor) -> Tensor:
@@ -232,15 +316,27 @@ def _bounds(rows: Tensor) -> tuple[list[float], list[float]]:
     return (low - margin).tolist(), (high + margin).tolist()
 
 
-def reach_of(u: Tensor) -> float:
-    """A radius that holds nearly all of the vectors."""
-    return 1.1 * float(u.norm(dim=-1).nanquantile(0.995)) or 1.0
+def _up_to(radii: Tensor) -> Tensor:
+    """Even steps to a radius that holds nearly all of `radii`."""
+    reach = 1.1 * float(radii.nanquantile(0.995)) or 1.0
+    return torch.linspace(reach / 400, reach, 400)
 
 
-def _unit(angle: Tensor, features: int) -> Tensor:
-    return torch.nn.functional.pad(torch.stack([angle.cos(), angle.sin()], -1), (0, features - 2))
+def _compass(rows: Tensor) -> dict[str, Any]:
+    """Directions by their arrows, as they point in a scatter plot of the rows."""
+    (low, high), features = _bounds(rows), rows.shape[1]
+    directions = {}
+    for eighth, arrow in enumerate(_ARROWS):
+        if features > 1 or eighth % 4 == 0:
+            heading = [math.cos(eighth * math.pi / 4), math.sin(eighth * math.pi / 4)]
+            heading = (heading + [0.0] * features)[:features]
+            directions[arrow] = np.multiply(heading, np.subtract(high, low))
+    return directions
 
 
-def _require_plane(flow: Flow) -> None:
-    if flow.event_shape == (1,):
-        raise ValueError("a flow of one feature has no angle: use plot_radial_profile")
+def _labels(names: Sequence[str] | None) -> list[str]:
+    return [label(name) for name in (("feature 1", "feature 2") if names is None else names)]
+
+
+def _radius_label(names: Sequence[str] | None) -> str:
+    return f"radius r, in units of {_labels(names)[0]}"

@@ -1,60 +1,99 @@
 """The part of a report that explains a flow's radial layers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-import torch
+import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import FuncFormatter
 
 from smoothflow.flows import Flow
+from smoothflow.flows.radial_reading import radial_places
 from smoothflow.report import radial as plots
-from smoothflow.report.page import Picture, Section
-from smoothflow.report.radial_stack import plot_stack
+from smoothflow.report.page import Picture, Section, Table
 from smoothflow.report.style import INK, panels
+
+Unscale = Callable[[int, np.ndarray], tuple[np.ndarray, np.ndarray]]
+"""From a feature's number and its values as the flow sees them, to the user's values and slopes."""
 
 _TITLE = "Radial layers"
 _MOST_LAYERS = 8
 _MOST_STAGES = 8
 
 
+@dataclass
+class _Painter:
+    """Draws the plots of one scene, with ticks in the user's units."""
+
+    scene: plots.Scene
+    names: Sequence[str] | None
+    unscale: Unscale | None
+
+    def draw(self, plot: Any, axis: Axes, title: str, **which: int) -> None:
+        flow, rows, context, _ = self.scene
+        plot(axis, flow, rows, context=context, names=self.names, **which)
+        axis.set_title(title, fontsize=9, color=INK)
+        if (unscale := self.unscale) is None:
+            return
+        if plot in (plots.plot_radial_profile, plots.plot_radial_members):
+            unit = self.unit(which["layer"])
+            for side in (axis.xaxis, axis.yaxis)[: 1 + (plot is plots.plot_radial_profile)]:
+                side.set_major_formatter(FuncFormatter(lambda r, _: f"{r * unit:.3g}"))
+            return
+        for feature, side in enumerate((axis.xaxis, axis.yaxis)[: rows.shape[1]]):
+
+            def tick(value: float, _: object, feature: int = feature) -> str:
+                return f"{unscale(feature, np.array([value]))[0][0]:.4g}"
+
+            side.set_major_formatter(FuncFormatter(tick))
+
+    def unit(self, layer: int) -> float:
+        """The user's units in one of the flow's, for the first feature at a layer's centre."""
+        centre = self.scene.reading(layer).centre[:1].cpu().double().numpy()
+        return 1.0 if self.unscale is None else float(self.unscale(0, centre)[1][0])
+
+    def per_layer(self, plot: Any) -> Any:
+        count = min(len(radial_places(self.scene.flow)), _MOST_LAYERS)
+        figure, axes = panels(count, columns=3, height=_height(min(count, 3)))
+        for layer, axis in enumerate(axes):
+            self.draw(plot, axis, f"layer {layer + 1}", layer=layer)
+        return figure
+
+
 def radial_section(
-    flow: Flow, data: Any = None, *, context: Any = None, names: Sequence[str] | None = None
+    flow: Flow,
+    data: Any = None,
+    *,
+    context: Any = None,
+    names: Sequence[str] | None = None,
+    unscale: Unscale | None = None,
 ) -> Section:
     """Pictures of each radial layer of `flow`. The section is empty if it has none.
 
     `data` are rows as the flow takes them, by default its own draws. A conditional flow is shown
-    for one `context`. `names` label the features.
+    for one `context`. `names` label the features, and `unscale` undoes a table model's scaling.
     """
-    count = len(plots.radial_places(flow))
+    count = len(radial_places(flow))
     if count == 0:
         return Section(_TITLE, [])
-    scene = plots.make_scene(flow, data, context)
+    painter = _Painter(plots.make_scene(flow, data, context), names, unscale)
     features, shown = flow.event_shape[0], min(count, _MOST_LAYERS)
     text = "Each radial layer moves every point along its ray from a centre, from radius r to f(r)."
+    text += " A radius is measured from the centre along the first feature, in that one's units."
     text += f" These are the first {shown} of {count} layers." * (shown < count)
     text += f" Planes show the first two of {features} features." * (features > 2)
     text += " The pictures hold for one value of the context." * (context is not None)
-    pictures = [
-        _overview(scene, context, names),
-        _stages(scene, context),
-        _profiles(scene, context),
-    ]
-    if features > 1 and any(scene.radial(layer)[0].harmonics for layer in range(shown)):
-        pictures.append(_maps(scene, context))
-    return Section(_TITLE, [text, *pictures])
+    blocks = [_overview(painter), _members(painter), _stages(painter), _profiles(painter)]
+    if features > 1 and any(map(painter.scene.has_harmonics, range(shown))):
+        blocks.append(_maps(painter))
+    return Section(_TITLE, [text, *blocks])
 
 
-@torch.no_grad()
-def _overview(scene: plots.Scene, context: Any, names: Sequence[str] | None) -> Picture:
+def _overview(painter: _Painter) -> Picture:
     figure, (left, right) = panels(2, height=3.8)
-    plots.plot_radial_centres(left, scene.flow, scene.rows, context=context, names=names)
-    radial, u = scene.radial(0)
-    raw = radial.profile(torch.eye(1, radial.features).to(u)[0], scene.context).raw
-    span = (0.0, plots.reach_of(u))
-    plot_stack(right, radial.family, raw, span=span, origin=radial.pivot)
-    right.set_xlabel("radius r")
-    _name(left, "centres")
-    _name(right, "layer 1" + " along the first axis" * (radial.harmonics > 0))
+    painter.draw(plots.plot_radial_centres, left, "centres")
+    painter.draw(plots.plot_radial_members, right, "layer 1", layer=0)
     return Picture(
         figure,
         "Left: the data, and the point that reaches each layer's centre. Right: the first layer's "
@@ -62,14 +101,25 @@ def _overview(scene: plots.Scene, context: Any, names: Sequence[str] | None) -> 
     )
 
 
-def _stages(scene: plots.Scene, context: Any) -> Picture:
-    count = len(scene.places)
-    stages = torch.linspace(0, count, min(count + 1, _MOST_STAGES)).round().int().tolist()
+def _members(painter: _Painter) -> Any:
+    members = painter.scene.reading(0).members()
+    members[["radius", "width"]] *= painter.unit(0)
+    rows = [
+        [family, *("" if np.isnan(value) else f"{value:.3g}" for value in values)]
+        for family, *values in members.itertuples(index=False)
+    ]
+    caption = "The first layer's members. One with a slope above 1 makes a ridge at its radius."
+    return Table(list(members.columns), rows, caption=caption)
+
+
+def _stages(painter: _Painter) -> Picture:
+    count = len(radial_places(painter.scene.flow))
+    stages = np.linspace(0, count, min(count + 1, _MOST_STAGES)).round().astype(int).tolist()
     figure, axes = panels(len(stages), height=_height(len(stages)))
     for axis, after in zip(axes, stages, strict=True):
-        plots.plot_deformation(axis, scene.flow, scene.rows, after=after, context=context)
-        _name(axis, f"after layer {after}" if after else "data")
-    what = "The rows" if scene.flow.event_shape[0] > 2 else "The model's density"
+        title = f"after layer {after}" if after else "data"
+        painter.draw(plots.plot_deformation, axis, title, after=after)
+    what = "The rows" if painter.scene.flow.event_shape[0] > 2 else "The model's density"
     return Picture(
         figure,
         f"{what} and a regular grid, carried through the layers. In a good fit the data end as "
@@ -77,34 +127,21 @@ def _stages(scene: plots.Scene, context: Any) -> Picture:
     )
 
 
-def _profiles(scene: plots.Scene, context: Any) -> Picture:
+def _profiles(painter: _Painter) -> Picture:
     return Picture(
-        _per_layer(plots.plot_radial_profile, scene, context),
+        painter.per_layer(plots.plot_radial_profile),
         "Each layer's f(r), in several directions if it depends on them, over a histogram of the "
         "data's radii. A layer that follows the dashed line does nothing.",
     )
 
 
-def _maps(scene: plots.Scene, context: Any) -> Picture:
+def _maps(painter: _Painter) -> Picture:
     return Picture(
-        _per_layer(plots.plot_radial_map, scene, context),
-        "Contours of f(r, φ) over its log slope. A layer stretches the red parts, where it finds "
-        "the data dense, and squeezes the blue ones.",
+        painter.per_layer(plots.plot_radial_map),
+        "Contours of f over its log slope, in the plane that each layer sees. A layer stretches "
+        "the red parts, where it finds the data dense, and squeezes the blue ones.",
     )
-
-
-def _per_layer(plot: Any, scene: plots.Scene, context: Any) -> Any:
-    count = min(len(scene.places), _MOST_LAYERS)
-    figure, axes = panels(count, height=_height(count))
-    for layer, axis in enumerate(axes):
-        plot(axis, scene.flow, scene.rows, layer=layer, context=context)
-        _name(axis, f"layer {layer + 1}")
-    return figure
 
 
 def _height(count: int) -> float:
     return {1: 3.6, 2: 4.2, 3: 3.1}.get(count, 2.5)
-
-
-def _name(axis: Axes, title: str) -> None:
-    axis.set_title(title, fontsize=9, color=INK)

@@ -200,12 +200,20 @@ def _inside(model: FlowDensity, checks: TableChecks, seed: int) -> list[Section]
     if model.flow_ is None:
         return [codes_section(checks.transforms, seed=seed)]
     rows, context = model.flow_inputs(checks.held_out)
-    # The flow sees each column on a scale of its own; a conditional one is drawn for one row.
-    names = [f"{name} (scaled)" for name in model.columns_]
+    whole_rows: Any = model._model()
+    columns = whole_rows.columns
+
+    def unscale(feature: int, latent: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        axis = columns[feature].axis
+        values = axis.value_at(latent)
+        return values, np.exp(-axis.scaled(axis.position(values))[1])
+
+    names = [str(column.name) for column in columns]
+    # A conditional flow is drawn for one row.
     shown, first = (rows, None) if context is None else (None, context[0])
     return [
         profile_section(model.flow_, rows, context, seed=seed),
-        radial_section(model.flow_, shown, context=first, names=names),
+        radial_section(model.flow_, shown, context=first, names=names, unscale=unscale),
     ]
 
 
