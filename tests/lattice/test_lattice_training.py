@@ -48,6 +48,28 @@ def test_the_energy_decides_the_symmetry_unless_the_user_did(kind, asked, is_eve
         assert torch.equal(each.log_prob(fields), each.log_prob(-fields)) == is_even
 
 
+def test_weights_are_tied_only_for_an_isotropic_energy():
+    action = Phi4((4, 4), m2=-4, lam=3)
+
+    def stiffer_rows(field):
+        return action(field) + (field.roll(1, -1) - field).square().sum((-1, -2))
+
+    for energy, weights in ((action, 1), (stiffer_rows, 4)):
+        flow = sf.lattice_flow((4, 4))
+        sf.fit_energy(flow, energy, max_steps=0)
+        assert len(flow.layers[0].stages[-1].ties.unique()) == weights
+
+
+def test_a_resized_flow_starts_far_ahead_of_a_fresh_one():
+    small = sf.lattice_flow((8, 8), seed=0)
+    sf.fit_energy(small, Phi4((8, 8), m2=-4, lam=7), max_steps=60, batch_size=16, seed=0)
+    action, spreads = Phi4((16, 16), m2=-4, lam=7), []
+    for flow in (small.resized((16, 16)), sf.lattice_flow((16, 16))):
+        fields, log_prob = flow.sample_and_log_prob(200)
+        spreads.append((log_prob + action(fields)).var())
+    assert spreads[0] < spreads[1] / 20
+
+
 def test_a_trained_flow_keeps_its_form():
     flow = sf.lattice_flow((2, 3))
     sf.fit_energy(flow, InField((2, 3), m2=-4, lam=3), max_steps=3, seed=0)

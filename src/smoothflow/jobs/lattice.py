@@ -10,6 +10,7 @@ import numpy as np
 from smoothflow.atomic import PathLike, atomic_file
 from smoothflow.devices import Device, open_device
 from smoothflow.diagnostics.runs import LatticeRun
+from smoothflow.flows import Flow
 from smoothflow.jobs.models import open_flow
 from smoothflow.jobs.sampling import (
     CHAINS,
@@ -21,7 +22,8 @@ from smoothflow.jobs.sampling import (
     keep_flow,
     refuse_training,
 )
-from smoothflow.lattice import Phi4, lattice_flow, mcmc
+from smoothflow.lattice import LatticeFlow, Phi4, lattice_flow, mcmc
+from smoothflow.loading import load
 from smoothflow.messages import Message, Option, announce
 from smoothflow.outputs import ResultFolder, is_writer
 from smoothflow.report.lattice_report import lattice_page, lattice_summary
@@ -51,6 +53,7 @@ def sample_phi4(
     family: str | None = None,
     symmetric: bool | None = None,
     zero_mode: bool = False,
+    start_from: PathLike | None = None,
     model: PathLike | None = None,
     seed: int | None = None,
     device: Device = None,
@@ -66,25 +69,35 @@ def sample_phi4(
         draws: for each sampler; by default 50,000, and fewer above 36 × 36.
         baseline: also run Markov chains that use no flow.
         design, family, symmetric, zero_mode: those of `lattice_flow`.
+        start_from: the model file of a run on a smaller lattice, whose design and weights to
+            start from. That is the quickest way to a large lattice.
         model, seed, device, training: as in `sample_energy`.
 
     Returns:
         The results. Under torchrun, every process but the first only trains, and returns None.
     """
     draws = _checked_draws(shape, draws, training.get("batch_size"))
+    own: dict[str, Any] = {"symmetric": symmetric, "zero_mode": zero_mode or None}
     if model is not None:
-        refuse_training({"symmetric": symmetric, "zero_mode": zero_mode or None, **training})
+        refuse_training({**own, "start_from": start_from, **training})
+    elif start_from is not None:
+        own |= {"family": family, "design": None if design == "coarse_to_fine" else design}
+        if given := [name for name, value in own.items() if value is not None]:
+            raise ValueError(Message(Option(given[0]), " is set by ", Option("start_from")))
     action, place = Phi4(tuple(shape), m2=m2, lam=lam), open_device(device)
     folder = ResultFolder(
         output,
         default="phi4-results",
         job=f"phi4 shape={action.shape} m2={float(m2)} lam={float(lam)}",
         names=[_FIELDS, _OBSERVABLES, PAGE, *([] if model else [MODEL])],
-        inputs=[model],
+        inputs=[model, start_from],
     )
     if model is None:
         recipe: Any = {"design": design, "symmetric": symmetric, "zero_mode": zero_mode}
-        flow = lattice_flow(action.shape, family=family, seed=seed, **recipe).to(place)
+        if start_from is None:
+            flow: Flow = lattice_flow(action.shape, family=family, seed=seed, **recipe).to(place)
+        else:
+            flow, recipe = _smaller_flow(start_from).resized(action.shape).to(place), start_from
         # Named after the problem and the flow, so that only the same run resumes from it.
         name = f"checkpoint-{zlib.crc32(repr((action, recipe, family, seed)).encode()):08x}"
         checkpoint = current_processes().agree(folder.make()) / name
@@ -116,6 +129,12 @@ def sample_phi4(
     if fit is not None:
         checkpoint.unlink()
     return Results(run, lattice_summary(run), folder.path)
+
+
+def _smaller_flow(path: PathLike) -> LatticeFlow:
+    if not isinstance(flow := load(path), LatticeFlow):
+        raise ValueError(Message(Option("start_from"), f" needs a lattice flow, not {path}"))
+    return flow
 
 
 def _checked_draws(shape: Sequence[int], draws: int | None, batch_size: int | None) -> int:

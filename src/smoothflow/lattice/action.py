@@ -14,10 +14,20 @@ from smoothflow.lattice.geometry import checked_shape
 
 
 class Phi4:
-    """The energy S = Σₓ [Σ_μ (φ(x+μ) − φ(x))² + m² φ(x)² + λ φ(x)⁴] on a periodic lattice.
+    r"""The action of a real scalar field on a periodic lattice, as an energy for `fit_energy`.
 
-    `shape` lists the sides, one for each dimension. No term has a factor ½, as in Albergo, Kanwar
-    and Shanahan (2019). A call takes fields of shape `(*batch, *shape)` and gives `batch`.
+    $S = \sum_x [\sum_\mu (\phi_{x+\mu} - \phi_x)^2 + m^2 \phi_x^2 + \lambda \phi_x^4]$. No term has
+    a factor ½, as in Albergo, Kanwar and Shanahan (2019). A call takes fields `(*batch, *shape)`
+    and gives their actions `(*batch,)`.
+
+    Args:
+        shape: the lattice's sides, one for each dimension.
+        m2: the coefficient of φ². Below zero, a site has two wells.
+        lam: the coefficient of φ⁴. Zero gives the free theory, and needs a positive `m2`.
+
+    Example:
+        >>> sf.lattice.Phi4((4, 4), m2=-4, lam=5)(torch.ones(2, 4, 4))
+        tensor([16., 16.])
     """
 
     symmetries = (torch.neg,)

@@ -28,10 +28,21 @@ def mcmc(
     """Run `chains` chains of site-by-site Metropolis updates, and keep `n` fields of each.
 
     Args:
+        action: the theory to sample.
+        n: the fields to keep from each chain.
+        chains: the number of independent chains.
         sweeps: passes over the lattice from one kept field to the next.
         clusters: Wolff cluster flips after each pass. One is enough to cross between the peaks,
             and to remove most of the slowing down near the transition.
         warm_up: passes before the first kept field. They tune the step, and always flip clusters.
+        seed: makes the chains repeatable.
+
+    Returns:
+        `Chains` whose samples have shape `(chains, n, *shape)`.
+
+    Example:
+        >>> sf.lattice.mcmc(sf.lattice.Phi4((4, 4), m2=-4, lam=7), 50, seed=0).samples.shape
+        torch.Size([4, 50, 4, 4])
     """
     if type(action) is not Phi4:
         raise TypeError(f"mcmc is compiled for the Phi4 action, not a {type(action).__name__}")

@@ -2,18 +2,12 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-import torch
-
 from smoothflow.families import Family, resolve_family
-from smoothflow.flows import Flow, Normal
+from smoothflow.flows import Normal
 from smoothflow.lattice.checkerboard import CheckerboardCoupling
-from smoothflow.lattice.coarse_to_fine import CoarseToFine
 from smoothflow.lattice.flow import LatticeFlow
-from smoothflow.lattice.free_field import free_conditionals
-from smoothflow.lattice.geometry import Integers, checked_shape
-from smoothflow.lattice.ordering import plan_groups, wire
-from smoothflow.lattice.stage import Stage
+from smoothflow.lattice.geometry import checked_shape
+from smoothflow.lattice.stages import SPREAD, coarse_to_fine
 from smoothflow.lattice.zero_mode import FieldScale, ZeroMode
 from smoothflow.layers import Layer
 from smoothflow.randomness import seeded
@@ -22,12 +16,6 @@ from smoothflow.validation import require_count
 DESIGNS = ("coarse_to_fine", "coupling")
 # Given its neighbours, a site is close to Gaussian: it needs few members, and no narrow ones.
 _FAMILY, _DEPTH, _WIDTH = "cubic-conjugation", 4, 1.0
-# How many earlier sites a coarse, a middle and a finest site reads, for each axis of the lattice.
-_NEIGHBOURS = (16, 10, 2)
-# An untrained flow is close to a free field that is correlated over this share of the lattice.
-_STARTING_LENGTH = 0.25
-# The size of a site's value where the action's coefficients are of order one.
-_SPREAD = 0.4
 
 
 def lattice_flow(
@@ -40,20 +28,37 @@ def lattice_flow(
     layers: int | None = None,
     zero_mode: bool = False,
     seed: int | None = None,
-) -> Flow:
-    """A flow for a real field on a periodic lattice whose sides `shape` lists.
+) -> LatticeFlow:
+    """A flow for a real field on a periodic lattice.
 
-    `design="coarse_to_fine"` draws the sites in groups, from a sparse sublattice to the last
+    The "coarse_to_fine" design draws the sites in groups, from a sparse sublattice to the last
     checkerboard half. It suits actions that couple nearest neighbours and are the same at every
-    site. With `symmetric`, φ and −φ have exactly the same density. By default the energy decides:
-    `fit_energy` makes an untrained flow symmetric if `torch.neg` is among its `symmetries`.
+    site. If the action is also the same under the lattice's rotations and reflections,
+    `fit_energy` finds that out and ties the weights that they equate.
 
-    `design="coupling"` has `layers` checkerboard couplings (8) with circular convolutions.
-    `zero_mode` adds a layer that can split the field's mean into two peaks, and `fit_energy` then
-    trains that layer first.
+    The "coupling" design is Gerdes and Cheng's (arXiv:2601.10774): checkerboard couplings with
+    circular convolutions.
 
-    `hidden` gives the networks' widths: (32, 32), or channels (8, 8) for couplings. A `family`
-    given by name has a stack of four, which start at width 1. The default is cubic conjugation.
+    Args:
+        shape: the lattice's sides.
+        design: "coarse_to_fine" or "coupling".
+        family: the scalar map; by default cubic conjugation. One given by name has a stack of
+            four, which start at width 1.
+        hidden: the networks' widths; by default (32, 32), or channels (8, 8) for couplings.
+        symmetric: give φ and −φ exactly the same density. By default `fit_energy` does so if
+            `torch.neg` is among the energy's `symmetries`. Coarse to fine only.
+        layers: the number of couplings; by default 8.
+        zero_mode: add to the couplings a layer that can split the field's mean into two peaks.
+        seed: fixes the starting weights.
+
+    Returns:
+        An untrained `LatticeFlow` of fields `(*batch, *shape)`.
+
+    Example:
+        >>> action, flow = sf.lattice.Phi4((2, 2), m2=-4, lam=7), sf.lattice_flow((2, 2), seed=0)
+        >>> _ = sf.fit_energy(flow, action, max_steps=2, seed=0)
+        >>> flow.sample(5).shape
+        torch.Size([5, 2, 2])
     """
     shape = checked_shape(shape)
     chosen = resolve_family(family or _FAMILY, depth=_DEPTH, width=_WIDTH)
@@ -71,47 +76,13 @@ def lattice_flow(
     with seeded(seed):
         body: list[Layer] = []
         if design == "coupling":
-            body.append(FieldScale(shape, start=_SPREAD))
+            body.append(FieldScale(shape, start=SPREAD))
             body += [
                 CheckerboardCoupling(shape, parity=index % 2, family=chosen, hidden=widths)
                 for index in range(require_count("layers", 8 if layers is None else layers))
             ]
         else:
-            body.append(_coarse_to_fine(shape, chosen, widths, symmetric))
+            body.append(coarse_to_fine(shape, chosen, widths, symmetric))
         if zero_mode:
             body.append(ZeroMode(shape))
     return LatticeFlow(Normal(shape), body)
-
-
-def _coarse_to_fine(
-    shape: tuple[int, ...], family: Family, hidden: list[int], symmetric: bool | None
-) -> CoarseToFine:
-    # Half of all sites are finest ones, whose density depends only on their neighbours' sum.
-    widths = (hidden, hidden, [max(1, hidden[0] // 2)])
-    m2, dtype = (_STARTING_LENGTH * max(shape)) ** -2, torch.get_default_dtype()
-    drawn: list[Integers] = [np.zeros(1, np.int64)]
-    stages = []
-    for groups, count, width in zip(plan_groups(shape), _NEIGHBOURS, widths, strict=True):
-        if not groups:
-            continue
-        wiring = wire(shape, drawn, groups, count * len(shape))
-        guess, spread = free_conditionals(shape, m2, wiring.offsets)
-        stage = Stage(
-            neighbours=torch.from_numpy(wiring.neighbours),
-            kinds=torch.from_numpy(wiring.kinds),
-            sizes=[len(group) for group in groups],
-            guess=torch.from_numpy(guess).to(dtype),
-            spread=torch.from_numpy(spread).to(dtype),
-            family=family,
-            hidden=width,
-        )
-        stages.append(stage)
-        drawn += groups
-    return CoarseToFine(
-        shape=shape,
-        order=torch.from_numpy(np.concatenate(drawn)),
-        family=family,
-        spread=_SPREAD,
-        stages=stages,
-        symmetric=symmetric,
-    )

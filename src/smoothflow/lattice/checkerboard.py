@@ -20,11 +20,23 @@ from smoothflow.validation import require_count
 
 @stored("checkerboard_coupling")
 class CheckerboardCoupling(Layer):
-    """Maps the sites whose coordinates add up to `parity`, given all the others.
+    r"""Maps the sites of one colour of a checkerboard, given those of the other.
 
-    The network has circular convolutions, three sites wide and with `hidden` channels, and then a
-    linear map at each site that moves. A convolution gathers each site's window and multiplies it
-    by one matrix, which serves any number of dimensions.
+    A site $x$ that moves goes to $f(\phi_x; \theta_x)$, where $f$ is the family and a network of
+    circular convolutions reads $\theta_x$ off the sites that stay. Each convolution is three sites
+    wide, in any number of dimensions. This is the layer of Albergo, Kanwar and Shanahan (2019),
+    with which Gerdes and Cheng compare families (arXiv:2601.10774).
+
+    Args:
+        shape: the lattice's sides. Both directions take `(*batch, *shape)`.
+        parity: 0 moves the sites whose coordinates have an even sum, and 1 the others.
+        family: the scalar map, or its name.
+        hidden: the channels of each convolution. Each lets a site see one step further.
+
+    Example:
+        >>> layers = [sf.lattice.CheckerboardCoupling((4, 4), parity=k) for k in (0, 1)]
+        >>> sf.lattice.LatticeFlow(sf.Normal((4, 4)), layers).sample(3).shape
+        torch.Size([3, 4, 4])
     """
 
     windows: Tensor
@@ -40,6 +52,10 @@ class CheckerboardCoupling(Layer):
         hidden: Sequence[int] = (8, 8),
     ) -> None:
         super().__init__()
+        if parity not in (0, 1):
+            raise ValueError(f"parity must be 0 or 1, not {parity!r}")
+        if not isinstance(hidden, Sequence) or not hidden:
+            raise ValueError(f"hidden must list one or more widths, as in (8, 8), not {hidden!r}")
         self.shape, self.parity = checked_shape(shape), parity
         self.family = resolve_family(family)
         self.hidden = tuple(require_count("each of hidden", width) for width in hidden)

@@ -4,20 +4,17 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from smoothflow.families import Family
+from smoothflow.lattice.geometry import Integers, coordinates
 from smoothflow.lattice.odd import odd_map
 from smoothflow.lattice.stage import Stage
 from smoothflow.layers import Layer
 from smoothflow.storage import stored
-
-
-def gather(drawn: Tensor, neighbours: Tensor) -> Tensor:
-    """The rows of `drawn` that each site reads, `(sites, count, batch)`."""
-    return drawn.index_select(0, neighbours.flatten()).view(*neighbours.shape, drawn.shape[1])
 
 
 @stored("coarse_to_fine")
@@ -77,14 +74,14 @@ class CoarseToFine(Layer):
     def inputs(self, field: Tensor) -> list[Tensor]:
         """What each stage's sites read of an ordered field."""
         drawn = pad(field, (0, 0, 1, 0))
-        return [gather(drawn, stage.neighbours) for stage in self.stages]
+        return [stage.read(drawn, stage.tiles) for stage in self.stages]
 
     def encode(self, field: Tensor, inputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """Each site's latent code and log slope."""
-        first, *shares = field.split([1, *map(len, inputs)])
+        first, *shares = self._by_stage(field)
         results = [self._first_site(first, inverse=False)]
         results += [
-            stage.transform(share, read, stage.site_tensors(), inverse=False, fold=self.fold)
+            stage.transform(share, read, stage.tile_tensors(), inverse=False, fold=self.fold)
             for stage, share, read in zip(self.stages, shares, inputs, strict=True)
         ]
         z, log_slope = (torch.cat(column) for column in zip(*results, strict=True))
@@ -92,14 +89,13 @@ class CoarseToFine(Layer):
 
     def decode(self, noise: Tensor) -> tuple[Tensor, Tensor]:
         """Each site's value and log slope."""
-        first, *shares = noise.split([1, *(len(stage.kinds) for stage in self.stages)])
+        first, *shares = self._by_stage(noise)
         value, log_slope = self._first_site(first, inverse=True)
         drawn, log_slopes = pad(value, (0, 0, 1, 0)), [log_slope]
         for stage, share in zip(self.stages, shares, strict=True):
-            whole = (share, stage.neighbours, *stage.site_tensors())
-            groups = zip(*(each.split_with_sizes(stage.sizes) for each in whole), strict=True)
-            for z, neighbours, *tensors in groups:
-                read = gather(drawn, neighbours)
+            groups = stage.by_group(stage.tiles, *stage.tile_tensors())
+            for z, (tiles, *tensors) in zip(share.split(stage.sizes), groups, strict=True):
+                read = stage.read(drawn, tiles)
                 value, log_slope = stage.transform(z, read, tensors, inverse=True, fold=self.fold)
                 drawn = torch.cat([drawn, value])
                 log_slopes.append(log_slope)
@@ -110,6 +106,18 @@ class CoarseToFine(Layer):
 
     def on_lattice(self, field: Tensor) -> Tensor:
         return field.index_select(0, self.places).T.reshape(-1, *self.shape)
+
+    def offsets(self, stage: Stage) -> Integers:
+        """Where the neighbours of each kind of site lie, `(kinds, count, axes)`; zeros for none."""
+        start = 1 + sum(len(each.kinds) for each in self.stages[: list(self.stages).index(stage)])
+        examples = np.unique(stage.kinds.cpu().numpy(), return_index=True)[1]
+        points, sides = coordinates(self.shape)[self.order.cpu().numpy()], np.array(self.shape)
+        places = stage.neighbours.cpu().numpy()[examples]
+        apart = points[places - 1] - points[start + examples, None]
+        return np.asarray(((apart + sides // 2) % sides - sides // 2) * (places > 0)[..., None])
+
+    def _by_stage(self, field: Tensor) -> tuple[Tensor, ...]:
+        return field.split_with_sizes([1, *(len(stage.kinds) for stage in self.stages)])
 
     def _first_site(self, value: Tensor, *, inverse: bool) -> tuple[Tensor, Tensor]:
         value = value if inverse else value / self.spread

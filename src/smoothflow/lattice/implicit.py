@@ -27,7 +27,7 @@ def draw_with_score(
     score, *passed = torch.autograd.grad(log_prob.sum(), [own, *inputs], retain_graph=True)
     score = pad(score, (0, 0, 1, 0))
     for stage, part in zip(layer.stages, passed, strict=True):
-        score.index_add_(0, stage.neighbours.flatten(), part.flatten(0, 1))
+        score.index_add_(0, stage.tiles.flatten(), part.reshape(-1, score.shape[1]))
 
     diagonal = log_slope.detach().exp()
     # Zero in value, this carries the field's gradient through −J⁻ᵀ and into F's graph.
@@ -42,11 +42,10 @@ def _solve_transposed(
     """The u with Jᵀu = `right`, by substitution from the last group to the first."""
     rest, end = pad(right, (0, 0, 1, 0)), len(right)
     for stage, whole in zip(reversed(layer.stages), reversed(entries), strict=True):
-        whole = whole / -diagonal[end - len(whole) : end].unsqueeze(1)
-        groups = zip(whole.split(stage.sizes), stage.neighbours.split(stage.sizes), strict=True)
-        for part, neighbours in reversed(list(groups)):
-            start = end - part.shape[0]
-            handed = part * rest[start + 1 : end + 1, None]
-            rest.index_add_(0, neighbours.flatten(), handed.flatten(0, 1))
+        whole = whole / -diagonal[end - len(stage.kinds) : end].view(len(whole), 1, -1)
+        for part, tiles in reversed(stage.by_group(whole, stage.tiles)):
+            start = end - len(tiles) * stage.tile
+            handed = part * rest[start + 1 : end + 1].view(len(tiles), 1, -1)
+            rest.index_add_(0, tiles.flatten(), handed.reshape(-1, rest.shape[1]))
             end = start
     return rest[1:] / diagonal

@@ -37,7 +37,19 @@ class Observables:
 
 
 def measure(draws: ImportanceSample | Chains) -> Observables:
-    """The observables of fields from `importance_sample`, `metropolis` or `mcmc`."""
+    """The observables of fields from `importance_sample`, `metropolis` or `mcmc`.
+
+    Args:
+        draws: what one of those returns, for fields on a lattice.
+
+    Returns:
+        `Observables`, each with its `value` and `error`.
+
+    Example:
+        >>> chains = sf.lattice.mcmc(sf.lattice.Phi4((4, 4), m2=-4, lam=7), 500, seed=0)
+        >>> round(float(sf.lattice.measure(chains).mean_square.value), 1)
+        0.2
+    """
     if not isinstance(draws, ImportanceSample | Chains):
         raise TypeError(
             "measure takes the result of importance_sample, metropolis or mcmc, "

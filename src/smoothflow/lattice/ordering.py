@@ -13,8 +13,13 @@ from scipy.spatial import KDTree
 
 from smoothflow.lattice.geometry import Integers, coordinates
 
-# Coarse sites that are drawn together lie further apart than this many spacings of their level.
-_COARSE_SEPARATION = 2.1
+# Sites that are drawn together lie further apart than this many spacings of their level: the
+# coarse ones, and then the middle ones. What they share is lost, and that grows with the volume.
+_SEPARATIONS = (5.6, 5.6)
+# Correlations fall faster in more dimensions, while a ball holds many more sites.
+_SEPARATIONS_BEYOND_PLANE = (2.1, 2.5)
+# The coarsest levels have too few sites for a network each, so up to this many share one.
+_MOST_TOP_SITES = 64
 
 
 class Wiring(NamedTuple):
@@ -28,23 +33,25 @@ class Wiring(NamedTuple):
     """For each kind, its neighbours' offsets, of shape `(kinds, count, axes)`; zeros for none."""
 
 
-def plan_groups(shape: Sequence[int]) -> tuple[list[Integers], list[Integers], list[Integers]]:
-    """The groups that are drawn after site 0, in order: the coarse, the middle and the finest.
+def plan_stages(shape: Sequence[int]) -> list[list[Integers]]:
+    """The groups that are drawn after site 0, in order, as the stages that share a network.
 
-    The finest are one group, a checkerboard half, whose neighbours on the axes all come earlier.
+    The last two stages, of which the first may be empty, fill the finest level: its *middle* sites,
+    and then the *finest*. Those are a checkerboard half whose neighbours on the axes are all drawn.
     """
     points = coordinates(shape)
-    # Correlations fall faster in more dimensions, while a ball holds many more sites.
-    separation = 3.5 if len(shape) <= 2 else 2.5
-    levels = _levels(shape)
-    even, odd = levels.pop()
-    finest, *seams = _split(odd, points, shape, 1.0)
-    middle = _split(even, points, shape, separation) + seams
-    coarse: list[Integers] = []
+    coarse, middle = _SEPARATIONS if len(shape) <= 2 else _SEPARATIONS_BEYOND_PLANE
+    *levels, (even, odd) = _levels(shape)
+    stages: list[list[Integers]] = []
+    count = 1
     for index, level in enumerate(levels):
-        radius = _COARSE_SEPARATION * 2 ** (len(levels) - index)
-        coarse += [group for sites in level for group in _split(sites, points, shape, radius)]
-    return coarse, middle, [finest]
+        radius = coarse * 2 ** (len(levels) - index)
+        count += sum(map(len, level))
+        if not stages or count > _MOST_TOP_SITES:
+            stages.append([])
+        stages[-1] += [group for sites in level for group in _split(sites, points, shape, radius)]
+    finest, *seams = _split(np.sort(odd), points, shape, 1.0)
+    return [*stages, _split(even, points, shape, middle) + seams, [finest]]
 
 
 def wire(
@@ -62,10 +69,14 @@ def wire(
         ranks = np.arange(1, min(len(drawn), 2 * count) + 1)
         found = KDTree(points[drawn], boxsize=sides).query(points[group], ranks)[1]
         apart = (points[drawn[found]] - points[group, None] + sides // 2) % sides - sides // 2
-        best = np.lexsort((*np.moveaxis(apart, -1, 0), (apart**2).sum(-1)))[:, :count]
+        squares = (apart**2).sum(-1)
+        best = np.lexsort((*np.moveaxis(apart, -1, 0), squares))[:, :count]
+        left_out = np.sort(squares)[:, count, None] if len(ranks) > count else np.inf
         rows = np.arange(len(group))[:, None]
-        places[:, : best.shape[1]] = found[rows, best] + 1
-        offsets[:, : best.shape[1]] = apart[rows, best]
+        # Of sites at one distance, all are read or none, so that no direction is favoured.
+        is_read = squares[rows, best] < np.maximum(left_out, squares.min(1, keepdims=True) + 1)
+        places[:, : best.shape[1]] = (found[rows, best] + 1) * is_read
+        offsets[:, : best.shape[1]] = apart[rows, best] * is_read[..., None]
         neighbours.append(places)
         patterns.append(offsets)
         drawn = np.concatenate([drawn, group])
@@ -80,13 +91,27 @@ def _levels(shape: Sequence[int]) -> list[tuple[Integers, Integers]]:
     while any(len(axis) > 1 for axis in axes):
         axes = [_widest_gap_last(axis, side) for axis, side in zip(axes, shape, strict=True)]
         sites = np.ravel_multi_index(np.meshgrid(*axes, indexing="ij"), shape).reshape(-1)
-        odd_axes = (coordinates([len(axis) for axis in axes]) % 2).sum(1)
+        indices = coordinates([len(axis) for axis in axes])
+        order = _dither_order(indices)
+        sites, odd_axes = sites[order], (indices[order] % 2).sum(1)
         levels.append((sites[(odd_axes % 2 == 0) & (odd_axes > 0)], sites[odd_axes % 2 == 1]))
         axes = [axis[::2] for axis in axes]
     origin = np.array([axis[0] for axis in axes])
     # The lattice is periodic, so the one site that remains can be moved to the origin.
     moved = np.ravel_multi_index(tuple((coordinates(shape) - origin).T), shape, mode="wrap")
     return [(moved[even], moved[odd]) for even, odd in reversed(levels)]
+
+
+def _dither_order(indices: Integers) -> Integers:
+    """An order of a grid's points that lists one regular sublattice after another (Bayer's).
+
+    Colouring in this order gives those sublattices as groups, whose sites are all of one kind.
+    """
+    keys = []
+    for bit in range(int(indices.max()).bit_length()):
+        digits = (indices >> bit) & 1
+        keys += [digits.sum(1) % 2, *digits.T[1:]]
+    return np.lexsort(keys[::-1])
 
 
 def _widest_gap_last(axis: Integers, side: int) -> Integers:

@@ -16,7 +16,8 @@ class Sampling(options.Budget, total=False):
     family: options.Family
     symmetric: Annotated[bool | None, training("Make φ → −φ exact. Default: for coarse_to_fine.")]
     zero_mode: Annotated[bool, training("For coupling: cover both peaks.", None, "--zero-mode")]
-    batch_size: Annotated[int, training("Fields per step. Default: 16 to 64.", "N", min=2)]
+    batch_size: Annotated[int, training("Fields per step. Default: 8 to 64.", "N", min=2)]
+    start_from: Annotated[Path, training("Start from the model of a smaller lattice.", "FILE")]
     model: options.SavedFlow
 
 
