@@ -16,6 +16,7 @@ from pathlib import Path
 import published_data
 import real_data
 import torch
+from places import OUTPUT
 from torch import nn
 
 import smoothflow as sf
@@ -117,7 +118,7 @@ def main() -> None:
     parser.add_argument("--blocks", type=int, default=1)
     parser.add_argument("--device")
     parser.add_argument("--validate", action="store_true")
-    parser.add_argument("--results", type=Path, default=Path("output/density"))
+    parser.add_argument("--results", type=Path, default=OUTPUT / "density")
     options = parser.parse_args()
     reader = published_data if options.published else real_data
     rows = real_data.as_tensors(reader.read(options.data, options.name))

@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+from places import FIGURES, OUTPUT
 
 from smoothflow.report.style import DATA, INK, MODEL, panels
 
@@ -14,8 +15,8 @@ DEPTHS = {"power": 0.7, "bsds300": 25}
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--results", type=Path, default=Path("output/density"))
-    parser.add_argument("--figures", type=Path, default=Path("docs/figures"))
+    parser.add_argument("--results", type=Path, default=OUTPUT / "density")
+    parser.add_argument("--figures", type=Path, default=FIGURES)
     options = parser.parse_args()
     figure, axes = panels(len(DEPTHS), width=8)
     for axis, (name, depth) in zip(axes, DEPTHS.items(), strict=True):

@@ -12,6 +12,8 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+from places import FIGURES
+
 import smoothflow as sf
 from smoothflow.lattice import Phi4, mcmc, measure
 from smoothflow.report.energy_sections import with_error
@@ -138,7 +140,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path)
     parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
-    parser.add_argument("--figures", type=Path, default=Path("docs/figures"))
+    parser.add_argument("--figures", type=Path, default=FIGURES)
     options = parser.parse_args()
     options.results.mkdir(exist_ok=True)
     # Loading and compiling happen here, outside every timing.

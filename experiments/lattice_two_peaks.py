@@ -8,6 +8,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+from places import FIGURES
 
 import smoothflow as sf
 from smoothflow.lattice import Phi4, mcmc
@@ -28,7 +29,7 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=8)
     parser.add_argument("--lam", type=float, default=3.0)
     parser.add_argument("--steps", type=int, default=1000)
-    parser.add_argument("--figures", type=Path, default=Path("docs/figures"))
+    parser.add_argument("--figures", type=Path, default=FIGURES)
     options = parser.parse_args()
     warnings.simplefilter("ignore", SamplingWarning)
     action = Phi4((options.size, options.size), m2=-4, lam=options.lam)

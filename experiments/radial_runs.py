@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import torch
 from matplotlib.axes import Axes
+from places import FIGURES
 from torch import Tensor
 
 import smoothflow as sf
@@ -37,7 +38,7 @@ class Run(NamedTuple):
 
 def parser(description: str | None) -> argparse.ArgumentParser:
     made = argparse.ArgumentParser(description=description)
-    made.add_argument("--figures", type=Path, default=Path("docs/figures"))
+    made.add_argument("--figures", type=Path, default=FIGURES)
     return made
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from places import FIGURES
 from real_data import load
 
 from smoothflow.diagnostics.profile import Stage, follow
@@ -50,7 +51,7 @@ def main() -> None:
     parser.add_argument("--family", default="cubic-conjugation")
     parser.add_argument("--steps", type=int, default=300)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--figures", type=Path, default=Path("docs/figures"))
+    parser.add_argument("--figures", type=Path, default=FIGURES)
     options = parser.parse_args()
 
     figure, axes = panels(2 * len(NAMES), columns=2, height=2.8)

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
+from places import FIGURES
 from whitening_spectra import CONTRASTS, spectra
 
 from smoothflow import whitening
@@ -78,7 +79,7 @@ def show(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--figures", type=Path, default=Path("docs/figures"))
+    parser.add_argument("--figures", type=Path, default=FIGURES)
     options = parser.parse_args()
 
     generator = np.random.default_rng(0)

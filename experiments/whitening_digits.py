@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from places import FIGURES
 from real_data import digits
 
 from smoothflow import whitening
@@ -71,7 +72,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--depth", type=int, default=5)
     parser.add_argument("--steps", type=int, default=250)
-    parser.add_argument("--figures", type=Path, default=Path("docs/figures"))
+    parser.add_argument("--figures", type=Path, default=FIGURES)
     arguments = parser.parse_args()
     options = {"max_steps": arguments.steps, "batch_size": 256, "learning_rate": 4e-3, "seed": 0}
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from places import FIGURES
 from real_data import digits
 
 from smoothflow import whitening
@@ -46,7 +47,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--steps", type=int, default=600)
-    parser.add_argument("--figures", type=Path, default=Path("docs/figures"))
+    parser.add_argument("--figures", type=Path, default=FIGURES)
     options = parser.parse_args()
 
     cov = whitening.Moments(digits(options.data)["train"]).covariance

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from places import FIGURES
 from whitening_spectra import CONTRASTS, spectra
 
 from smoothflow import whitening
@@ -27,7 +28,7 @@ def loss_only_ratio(levels: np.ndarray) -> tuple[list[float], list[float]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=32)
-    parser.add_argument("--figures", type=Path, default=Path("docs/figures"))
+    parser.add_argument("--figures", type=Path, default=FIGURES)
     options = parser.parse_args()
 
     figure, (fall, ratio, first) = panels(3, height=3.6, width=11)

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from places import FIGURES
 
 from smoothflow import whitening
 from smoothflow.report.style import DATA, GUIDE, INK, MODEL, panels
@@ -28,7 +29,7 @@ def spectra(power: int) -> list[np.ndarray]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=200)
-    parser.add_argument("--figures", type=Path, default=Path("docs/figures"))
+    parser.add_argument("--figures", type=Path, default=FIGURES)
     options = parser.parse_args()
 
     figure, axes = panels(2, height=3.4)

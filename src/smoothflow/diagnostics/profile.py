@@ -129,11 +129,20 @@ def layer_profile(
     that takes it to a standard normal. With a context, G includes the codes' dependence on it.
 
     Args:
+        flow: a flow with a normal or Student-t base.
         data: independent rows that the flow was not trained on, more of them than it has features.
         context: one context per row, for a conditional flow.
         weights: importance weights. Each row is kept with probability weight / largest weight,
             which leaves independent draws of the weighted distribution.
         seed: of that thinning and of the estimate of the remaining G.
+
+    Returns:
+        A `LayerProfile`. Printing it gives a table and a diagnosis.
+
+    Example:
+        >>> rows = 3 * np.random.default_rng(0).normal(size=(300, 2))
+        >>> sf.layer_profile(sf.coupling_flow(2, layers=1, hidden=(4,)), rows).remaining
+        'moments'
     """
     features = math.prod(flow.event_shape)
     if features > MAX_FEATURES:

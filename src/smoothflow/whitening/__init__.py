@@ -5,8 +5,9 @@ For data of mean m and covariance Σ, the divergence from the standard normal is
     G = KL(p ‖ N(m, Σ))                      non-Gaussianity, the part in the shape
     S = ½ (‖m‖² + tr Σ − D − log det Σ)      non-Standardness, the part in the moments
 
-The theory of how S falls with depth is that of *Whitening Convergence Rate of Affine Coupling
-Flows*. Inputs may be lists, NumPy arrays or tensors; results are floats and NumPy arrays.
+The theory of how S falls with depth is that of F. Draxler, C. Schnörr and U. Köthe, *Whitening
+Convergence Rate of Coupling-based Normalizing Flows*, NeurIPS 2022, arXiv:2210.14032. Inputs may be
+lists, NumPy arrays or tensors; results are floats and NumPy arrays.
 """
 
 from smoothflow.whitening.blocks import Block, optimal_block

@@ -60,6 +60,13 @@ def optimal_block(
         rotation: an orthogonal matrix, (D, D).
         mean: the data's mean; zero by default.
         passive: how many leading coordinates the coupling conditions on; D // 2 by default.
+
+    Returns:
+        The `Block`, which can be called on rows.
+
+    Example:
+        >>> round(optimal_block([[2.0, 1.0], [1.0, 2.0]], np.eye(2)).non_standardness, 9)
+        0.0
     """
     variance, correlation_factor = factor_covariance(cov)
     features = len(variance)

@@ -24,20 +24,42 @@ class Split:
 
     @property
     def total(self) -> float:
+        """S itself."""
         return self.correlation + self.diagonal
 
 
 def non_standardness(cov: ArrayLike, mean: ArrayLike | None = None) -> float:
     """Return S = ½ (‖m‖² + tr Σ − D − log det Σ), the divergence of N(m, Σ) from N(0, I).
 
-    >>> round(non_standardness([[1.5, 0.0], [0.0, 0.5]]), 9)
-    0.143841036
+    Args:
+        cov: the covariance Σ, `(D, D)`.
+        mean: the mean m, `(D,)`; zero by default.
+
+    Returns:
+        S, in nats.
+
+    Example:
+        >>> round(non_standardness([[1.5, 0.0], [0.0, 0.5]]), 9)
+        0.143841036
     """
     return split_non_standardness(cov, mean).total
 
 
 def split_non_standardness(cov: ArrayLike, mean: ArrayLike | None = None) -> Split:
-    """Return the parts of S that lie in the correlations and in the means and variances."""
+    """Return the parts of S that lie in the correlations and in the means and variances.
+
+    Args:
+        cov: the covariance Σ, `(D, D)`.
+        mean: the mean m, `(D,)`; zero by default.
+
+    Returns:
+        A `Split`, in nats.
+
+    Example:
+        >>> split = split_non_standardness([[1.0, 0.6], [0.6, 1.0]], mean=[1.0, 0.0])
+        >>> round(split.correlation, 4), round(split.diagonal, 4)
+        (0.2231, 0.5)
+    """
     return _split(*factor_covariance(cov), mean)
 
 
@@ -45,6 +67,17 @@ def sampling_floor(features: int, rows: int) -> float:
     """Return the mean of the estimate of S on `rows` draws from a standard normal.
 
     It tends to D(D + 3)/(4n) for n ≫ D. Heavy tails raise it.
+
+    Args:
+        features: the dimension D.
+        rows: the number n of draws, above D.
+
+    Returns:
+        The S that even a perfect flow shows on so many rows, in nats.
+
+    Example:
+        >>> round(sampling_floor(10, 10_000), 5)
+        0.00325
     """
     # The layers import this package, and should not wait for SciPy.
     from scipy.special import digamma
@@ -65,9 +98,10 @@ class Moments:
         rows: a first batch, of shape (rows, features).
         names: the columns' names, for messages; a DataFrame supplies its own.
 
-    >>> moments = Moments([[0.0], [1.0]]).update([[5.0]])
-    >>> moments.count, moments.mean.tolist()
-    (3, [2.0])
+    Example:
+        >>> moments = Moments([[0.0], [1.0]]).update([[5.0]])
+        >>> moments.count, moments.mean.tolist()
+        (3, [2.0])
     """
 
     def __init__(self, rows: Any = None, *, names: Sequence[str] | None = None) -> None:
@@ -79,7 +113,14 @@ class Moments:
             self.update(rows)
 
     def update(self, rows: Any) -> Self:
-        """Take in a batch of shape (rows, features). A refused batch changes nothing."""
+        """Take in more rows. A refused batch changes nothing.
+
+        Args:
+            rows: a batch of shape `(rows, features)`.
+
+        Returns:
+            These moments, updated.
+        """
         batch = as_array(rows, "the rows")
         if batch.ndim != 2 or batch.shape[1] == 0:
             raise ValueError(f"the rows must have shape (rows, features), not {batch.shape}")
@@ -112,12 +153,14 @@ class Moments:
 
     @property
     def mean(self) -> Array:
+        """The mean so far, `(features,)`."""
         if self.count == 0:
             raise ValueError("there are no rows yet; call update(rows) first")
         return self._origin + self._mean
 
     @property
     def covariance(self) -> Array:
+        """The covariance so far, `(features, features)`."""
         _require_more_rows(self.count, len(self.mean))
         return self._scatter / self.count
 

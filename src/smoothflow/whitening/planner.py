@@ -65,6 +65,7 @@ class DepthPlan:
 
     @property
     def blocks_by_halving(self) -> int:
+        """The blocks that the rule of thumb asks for."""
         return math.ceil(math.log2(max(self.bounds.non_standardness / self.tolerance, 1)))
 
     @property
@@ -147,6 +148,14 @@ def plan_depth(
         runs: sequences of rotations to simulate. By default 256 up to 32 columns, falling to 4
             from 256 columns on, where runs hardly differ.
         seed: of the rotations.
+
+    Returns:
+        A `DepthPlan`. Its `blocks` is the answer, and printing it gives the whole account.
+
+    Example:
+        >>> rows = np.random.default_rng(0).normal(size=(2000, 4))
+        >>> plan_depth(rows).blocks, plan_depth(rows.cumsum(axis=1)).blocks > 2
+        (0, True)
     """
     if tolerance is not None and not MIN_TOLERANCE <= tolerance < math.inf:
         raise ValueError(

@@ -21,7 +21,22 @@ _BATCH_ENTRIES = 2**20
 def random_rotations(
     features: int, count: int, *, group: Group = "orthogonal", seed: Seed = None
 ) -> NDArray[Any]:
-    """Return `count` Haar-random matrices, (count, D, D); complex for the unitary group."""
+    """Draw matrices from the uniform (Haar) measure.
+
+    Args:
+        features: their side D.
+        count: how many.
+        group: "orthogonal", or "unitary" for complex ones.
+        seed: a number or a NumPy generator.
+
+    Returns:
+        An array `(count, D, D)`.
+
+    Example:
+        >>> (rotation,) = random_rotations(3, 1, seed=0)
+        >>> np.allclose(rotation @ rotation.T, np.eye(3))
+        True
+    """
     features = as_count(features, "features", minimum=1)
     shape = (as_count(count, "count", minimum=0), features, features)
     _check_group(group)
@@ -44,13 +59,25 @@ def simulate(
     passive: int | None = None,
     seed: Seed = None,
 ) -> Array:
-    """Return S after 0, 1, ..., `blocks` optimal blocks, of shape (runs, blocks + 1).
+    """Return S after 0, 1, ..., `blocks` optimal blocks.
 
     Every block of every run draws its own rotation. As in `bounds`, the eigenvalues are first
     scaled to mean 1. Rounding stops the fall of S near 1e-30 D².
 
-    >>> simulate([1, 2, 3, 4], blocks=3, runs=10, seed=0).shape
-    (10, 4)
+    Args:
+        eigenvalues: those of the data's covariance, `(D,)`.
+        blocks: the depth to follow.
+        runs: the number of independent sequences of rotations.
+        group: "orthogonal", or "unitary", for which the precise bound is proved.
+        passive: how many coordinates a coupling conditions on; D // 2 by default.
+        seed: a number or a NumPy generator.
+
+    Returns:
+        S in nats, `(runs, blocks + 1)`.
+
+    Example:
+        >>> simulate([1, 2, 3, 4], blocks=3, runs=10, seed=0).shape
+        (10, 4)
     """
     spectrum = as_spectrum(eigenvalues)
     passive = passive_count(len(spectrum), passive)

@@ -33,14 +33,25 @@ class Bounds:
     limit: float
 
     def after(self, blocks: int) -> float:
-        """Return ρᴸ S, the proved bound on the mean of S after L blocks fitted one at a time."""
+        """The proved bound at some depth, for blocks fitted one at a time.
+
+        Args:
+            blocks: their number L.
+
+        Returns:
+            ρᴸ S, which the mean of S does not exceed.
+        """
         blocks = as_count(blocks, "blocks", minimum=0)
         return self.non_standardness * math.exp(blocks * math.log1p(-math.exp(self.log_gain)))
 
     def log10_blocks(self, tolerance: float) -> float:
-        """Return log₁₀ of the L at which ρᴸ S reaches `tolerance`; −∞ if S is already there.
+        """The depth that the proof asks for, as a logarithm, since it overflows for S above 350.
 
-        L itself overflows once S is above about 350.
+        Args:
+            tolerance: the S to reach, in nats.
+
+        Returns:
+            log₁₀ of the L at which ρᴸ S gets there; −∞ if S is already there.
         """
         if not tolerance > 0:
             raise ValueError(f"the tolerance must be positive, not {tolerance}")
@@ -87,9 +98,13 @@ def bounds(eigenvalues: ArrayLike, *, passive: int | None = None) -> Bounds:
         eigenvalues: two or more positive numbers, in any order; they may repeat.
         passive: P; D // 2 by default.
 
-    >>> result = bounds([1, 2, 3, 4])
-    >>> round(result.precise, 6), round(result.var_max, 6), round(result.loss_only, 6)
-    (0.119508, 0.186396, 0.219435)
+    Returns:
+        The `Bounds` of Theorems 1 to 3 in Draxler, Schnörr and Köthe (arXiv:2210.14032).
+
+    Example:
+        >>> result = bounds([1, 2, 3, 4])
+        >>> round(result.precise, 6), round(result.var_max, 6), round(result.loss_only, 6)
+        (0.119508, 0.186396, 0.219435)
     """
     values = as_spectrum(eigenvalues)
     features = len(values)
