@@ -25,7 +25,7 @@ FAILED, POOR, INTERRUPTED = 1, 3, 130
 """Exit statuses. Typer itself ends with 2 for wrong usage."""
 
 Debug = Annotated[bool, typer.Option("--debug", help="Show the traceback of an error.")]
-_WRITTEN = ("output", "report", "checkpoint", "json", "plot")
+_WRITTEN = ("output", "report", "checkpoint", "json", "plot", "heat_map")
 _USERS_MISTAKES = (ValueError, OSError, ImportError, MemoryError)
 
 
