@@ -20,7 +20,7 @@ from smoothflow.validation import require_count
 # Each design's networks, as `hidden` and `blocks`.
 PRESETS = {
     "multiscale": {"small": (16, 1), "cifar10": (64, 8)},
-    "local": {"small": (64, 2), "cifar10": (160, 3)},
+    "local": {"small": (96, 3), "cifar10": (192, 4)},
 }
 _DEPTH, _WIDTH = 4, 1.0
 # A grey pixel gives one feature where a colour pixel gives three, so its window can be wider.

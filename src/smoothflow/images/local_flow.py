@@ -44,7 +44,7 @@ class LocalImageFlow(ImageFlow):
         1.0
     """
 
-    usual_learning_rate = 8e-3
+    usual_learning_rate = 6e-3
 
     @property
     def _local(self) -> Any:
