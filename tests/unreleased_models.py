@@ -21,6 +21,7 @@ MAKERS = {
     "trends": lambda: fitted(houses(0, 200)[["built", "price"]], given=["built"]),
     "tilt": lambda: fitted(crossed_gaps(600, 0)[1]),
     "offsets": lambda: fitted(logins(200)),
+    "summary": lambda: sf.coupling_flow(2, context=3, layers=1, bounds=[(0, 1), None]),
     "classifier": classifier,
     "detector": lambda: sf.FlowDetector(max_steps=0).fit(houses(0, 100)),
 }

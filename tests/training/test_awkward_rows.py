@@ -62,7 +62,7 @@ def test_float64_rows_keep_their_precision(fit, offset, scale):
 
 
 def test_a_float64_context_keeps_its_precision_and_ordinary_rows_stay_float32():
-    rows, flow = np.random.default_rng(0).normal(size=(500, 2)), small(context=2)
+    rows, flow = np.random.default_rng(0).normal(size=(500, 2)), small(context=2, summarize=False)
     flow.initialize(rows, 1e9 + rows)
     assert flow.embed(1e9 + rows).std(0).tolist() == pytest.approx([1, 1], abs=0.15)
     flow = small(context=2)

@@ -56,4 +56,4 @@ def test_frozen_networks_and_a_users_dropout_are_left_alone():
     assert Regularizer(small(dropout=0.2).layers).networks == []
     flow = small()
     flow.layers[-1].requires_grad_(False)
-    assert Regularizer(flow.layers).networks == [flow.layers[2].network]
+    assert Regularizer(flow.layers).networks == [flow.layers[-3].network]

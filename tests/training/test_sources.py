@@ -124,7 +124,7 @@ def test_a_checkpoint_resumes_only_on_its_own_data_and_model(name, tmp_path):
         sf.fit(small(), *other, max_steps=60, **options)
     # Its weights have the same shapes, but mean something else.
     moved = small()
-    moved.layers[1].family = sf.families.resolve_family("sinh-conjugation")
+    moved.layers[-1].family = sf.families.resolve_family("sinh-conjugation")
     with pytest.raises(sf.ModelFileError, match="another model"):
         sf.fit(moved, *same, max_steps=60, **options)
     second = sf.fit(small(), *same, max_steps=60, max_seconds=1000, **options)

@@ -110,7 +110,8 @@ def _as_layer(
     if shape is None:
         raise ValueError("pass the shape of one data point, as in check(layer, 4)")
     event = tuple(shape) if isinstance(shape, Sequence) else (shape,)
-    size = (declared("context") or 0) if context is None else context
+    size = part.reader.size if isinstance(part, Flow) else declared("context") or 0
+    size = size if context is None else context
     return _WholeFlow(part) if isinstance(part, Flow) else part, event, size
 
 

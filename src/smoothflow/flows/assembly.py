@@ -8,7 +8,8 @@ from torch import nn
 
 from smoothflow.flows.bases import Base, Normal
 from smoothflow.flows.flow import Flow
-from smoothflow.layers import Layer
+from smoothflow.flows.summary import Summary
+from smoothflow.layers import Layer, Regression
 from smoothflow.layers.bounded import Bounds, bounded_layer
 from smoothflow.memory import allocation_limit, machine_bytes, require_event_size
 from smoothflow.randomness import seeded
@@ -48,18 +49,26 @@ def assemble(
     base: Base | None,
     embedding: nn.Module | None,
     scale_context: bool | None,
+    summary: Summary | None = None,
 ) -> Flow:
-    """A flow of `layers` behind its bounds, by default on a normal base."""
+    """A flow of `layers` behind its bounds, by default on a normal base.
+
+    With a `summary`, a regression on the context comes first, and keeps the bounds.
+    """
     if base is not None and base.shape != (features,):
         raise ValueError(f"the base has shape {base.shape}, but the flow has {features} features")
     if embedding is not None and (isinstance(context, Sequence) or context == 0):
         raise ValueError("with an embedding, set context= to the size of its output")
-    if bounds is not None:
+    if summary is not None:
+        pairs = bounded_layer({} if bounds is None else bounds, features).bounds
+        layers = [Regression(pairs, context=summary.outputs, reads=summary.inputs), *layers]
+    elif bounds is not None:
         layers = [bounded_layer(bounds, features, tails="normal"), *layers]
     return Flow(
         Normal(features) if base is None else base,
         layers,
         embedding=embedding,
+        summary=summary,
         context_axes=len(context) if isinstance(context, Sequence) else None,
         scale_context=scale_context,
     )

@@ -51,7 +51,15 @@ class Base(nn.Module, ABC):
 
 @stored("normal")
 class Normal(Base):
-    """The standard normal distribution over `shape`, a number of features or a tuple."""
+    """The standard normal distribution, as the base of a flow.
+
+    Args:
+        shape: the shape of one data point: a number of features, or a tuple.
+
+    Example:
+        >>> sf.Normal(2).log_prob(torch.zeros(1, 2))
+        tensor([-1.8379])
+    """
 
     def coordinate_log_prob(self, z: Tensor) -> Tensor:
         return -0.5 * (z * z + math.log(2 * math.pi))
@@ -68,10 +76,19 @@ def is_plain_normal(base: Base) -> bool:
 
 @stored("student_t")
 class StudentT(Base):
-    """Independent Student-t coordinates, for heavy tails.
+    """Independent Student-t coordinates, as the base of a flow with heavy tails.
 
-    Every family is linear far out, so a flow has the tails of its base. Each coordinate's degrees
-    of freedom start at `degrees`, and are trained if `learn` is set.
+    Every family is linear far out, so a flow has the tails of its base.
+
+    Args:
+        shape: the shape of one data point: a number of features, or a tuple.
+        degrees: the degrees of freedom. The fewer, the heavier the tails.
+        learn: train each coordinate's degrees, starting from `degrees`.
+
+    Example:
+        >>> flow = sf.coupling_flow(2, layers=2, base=sf.StudentT(2, learn=True))
+        >>> flow.log_prob([1000.0, 0.0]).item() > -40
+        True
     """
 
     def __init__(

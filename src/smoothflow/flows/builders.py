@@ -10,6 +10,7 @@ from smoothflow.families import Family, resolve_family
 from smoothflow.flows.assembly import MOST_LAYERS, ContextSize, assemble, building, context_size
 from smoothflow.flows.bases import Base
 from smoothflow.flows.flow import Flow
+from smoothflow.flows.summary import Summary
 from smoothflow.layers import (
     LU,
     Autoregressive,
@@ -26,6 +27,7 @@ from smoothflow.layers.networks import HIDDEN, NetworkFactory
 from smoothflow.validation import require_count
 
 MIXINGS = ("permutation", "rotation", "lu")
+_FEWEST_STATISTICS, _MOST_STATISTICS = 8, 64
 
 
 def coupling_flow(
@@ -44,6 +46,7 @@ def coupling_flow(
     network: NetworkFactory | None = None,
     embedding: nn.Module | None = None,
     scale_context: bool | None = None,
+    summarize: bool = True,
     seed: int | None = None,
 ) -> Flow:
     """A flow of `layers` couplings, which scores and samples in one pass each.
@@ -66,11 +69,17 @@ def coupling_flow(
         network: a factory `(inputs, outputs) -> Module`, to use in place of the perceptron.
         embedding: a module that turns a batch of contexts into vectors, and trains with the flow.
         scale_context: False gives the embedding its input unscaled; see `Flow`.
+        summarize: start from a linear regression on the context, and let the couplings share
+            learned statistics of it. Neither is done with an `embedding` or a `network`.
         seed: fixes the starting weights and the mixing.
 
-    >>> flow = coupling_flow(2, context=3, bounds=[(0, 1), (0, None)], seed=0)
-    >>> flow.sample(5, torch.zeros(7, 3)).shape
-    torch.Size([5, 7, 2])
+    Returns:
+        An untrained `Flow`, for `fit` or `fit_energy`.
+
+    Example:
+        >>> flow = sf.coupling_flow(2, context=3, bounds=[(0, 1), (0, None)], seed=0)
+        >>> flow.sample(5, torch.zeros(7, 3)).shape
+        torch.Size([5, 7, 2])
     """
     chosen, size = resolve_family(family), context_size(context)
 
@@ -78,16 +87,17 @@ def coupling_flow(
         return Coupling(
             features,
             family=chosen,
-            context=size,
+            context=size if summary is None else summary.outputs,
             hidden=_default_hidden(features, size) if hidden is None else hidden,
             dropout=dropout,
             network=network,
         )
 
     with building(features, seed):
+        summary = _summary(features, size, summarize and embedding is None and network is None)
         body = _entry(features, chosen, marginals, whiten)
         body += _mixed(coupling, features, layers, mixing)
-    return assemble(features, body, context, bounds, base, embedding, scale_context)
+    return assemble(features, body, context, bounds, base, embedding, scale_context, summary)
 
 
 def autoregressive_flow(
@@ -106,11 +116,24 @@ def autoregressive_flow(
     network: NetworkFactory | None = None,
     embedding: nn.Module | None = None,
     scale_context: bool | None = None,
+    summarize: bool = True,
     seed: int | None = None,
 ) -> Flow:
     """A flow of masked autoregressive layers: one pass to score, one per feature to sample.
 
-    The options are those of `coupling_flow`.
+    Args:
+        features: the length of a data point.
+        layers: the number of autoregressive layers.
+        context, bounds, hidden, dropout, mixing, family, marginals, whiten: as in `coupling_flow`.
+        base, network, embedding, scale_context, summarize, seed: as in `coupling_flow`.
+
+    Returns:
+        An untrained `Flow`.
+
+    Example:
+        >>> flow = sf.autoregressive_flow(4, layers=2, seed=0)
+        >>> flow.log_prob(torch.zeros(3, 4)).shape
+        torch.Size([3])
     """
     chosen, size = resolve_family(family), context_size(context)
 
@@ -118,16 +141,23 @@ def autoregressive_flow(
         return Autoregressive(
             features,
             family=chosen,
-            context=size,
+            context=size if summary is None else summary.outputs,
             hidden=_default_hidden(features, size) if hidden is None else hidden,
             dropout=dropout,
             network=network,
         )
 
     with building(features, seed):
+        summary = _summary(features, size, summarize and embedding is None and network is None)
         body = _entry(features, chosen, marginals, whiten)
         body += _mixed(autoregressive, features, layers, mixing)
-    return assemble(features, body, context, bounds, base, embedding, scale_context)
+    return assemble(features, body, context, bounds, base, embedding, scale_context, summary)
+
+
+def _summary(features: int, context: int, is_wanted: bool) -> Summary | None:
+    """With room for a location and a scale of each feature."""
+    statistics = min(max(2 * features, _FEWEST_STATISTICS), _MOST_STATISTICS)
+    return Summary(context, statistics) if context and is_wanted else None
 
 
 def _default_hidden(features: int, context: int) -> Sequence[int]:

@@ -11,9 +11,11 @@ from smoothflow.arrays import as_tensor
 from smoothflow.flows.bases import Base, is_plain_normal
 from smoothflow.flows.chunks import WHOLE, in_chunks
 from smoothflow.flows.context import ContextReader, Contexts
+from smoothflow.flows.context_form import Form
 from smoothflow.flows.modes import evaluating, frozen_modules, held_statistics
-from smoothflow.flows.screening import Screen, loses_precision
-from smoothflow.layers import Bounded, Layer
+from smoothflow.flows.screening import Screen, leading_bounds, loses_precision
+from smoothflow.flows.summary import Summary
+from smoothflow.layers import Layer
 from smoothflow.layers.sequence import LayerRunner
 from smoothflow.memory import require_memory
 from smoothflow.randomness import make_generator
@@ -27,7 +29,10 @@ _CONTEXT_DISCOUNT = 8
 
 @stored("flow")
 class Flow(nn.Module):
-    """The distribution of data that `layers`, applied in order, turn into draws of `base`.
+    r"""The distribution of data that `layers`, applied in order, turn into draws of `base`.
+
+    With $z = f(x)$ the layers' map, $\log q(x) = \log p(z) + \log |\det \partial z/\partial x|$.
+    Builders such as `coupling_flow` make one; use this class to choose the layers yourself.
 
     Leading axes are batch axes, and a context's batch axes broadcast against the data's. Arrays
     are converted to the flow's dtype and device.
@@ -36,11 +41,19 @@ class Flow(nn.Module):
         base: the distribution of the latent codes, whose shape is that of one data point.
         layers: the maps from data to latent codes.
         embedding: a module that turns a batch of contexts into the vectors that the layers see.
+        summary: statistics of a plain context that the layers share. The builders add it.
         context_axes: the number of a context's own axes: 0 for a label, 1 for a vector, 3 for a
             picture. By default the training rows show it.
         scale_context: whether `initialize` learns a scaling of real-valued contexts. By default it
             does, unless the embedding is pretrained (its first weights are frozen), gives NaN for
             scaled input, or a layer of your own reads the context.
+
+    Example:
+        >>> from smoothflow.layers import Coupling, Permutation, Standardize
+        >>> layers = [Standardize(3), Coupling(3), Permutation(3), Coupling(3)]
+        >>> flow = sf.Flow(sf.Normal(3), layers)
+        >>> flow.log_prob(flow.sample(10)).shape
+        torch.Size([10])
     """
 
     usual_learning_rate: float | None = None
@@ -52,18 +65,20 @@ class Flow(nn.Module):
         layers: Iterable[Layer],
         *,
         embedding: nn.Module | None = None,
+        summary: Summary | None = None,
         context_axes: int | None = None,
         scale_context: bool | None = None,
     ) -> None:
         super().__init__()
         self.base = base
         self.layers = nn.ModuleList(layers)
-        self.embedding = embedding
+        self.embedding, self.summary = embedding, summary
         if context_axes is not None:
             require_count("context_axes", context_axes, least=0)
         if scale_context is None and embedding is None and not all(map(is_stored, self.layers)):
             scale_context = False
-        self.reader = ContextReader(_context_size(self.layers), context_axes, scale_context)
+        size = _context_size(self.layers) if summary is None else summary.inputs
+        self.reader = ContextReader(size, context_axes, scale_context)
         self._runner = LayerRunner()
         self._held_statistics: list[nn.Module] = []
 
@@ -72,6 +87,7 @@ class Flow(nn.Module):
             "base": self.base,
             "layers": list(self.layers),
             "embedding": self.embedding,
+            "summary": self.summary,
             "context_axes": self.reader.stated_axes,
             "scale_context": self.reader.scale,
         }
@@ -93,8 +109,7 @@ class Flow(nn.Module):
     @property
     def bounds(self) -> list[tuple[float, float]] | None:
         """Each feature's `(low, high)` if the flow has bounds; an open side is infinite."""
-        first = self.layers[0] if len(self.layers) else None
-        return first.bounds if isinstance(first, Bounded) else None
+        return leading_bounds(list(self.layers))
 
     @property
     def event_shape(self) -> tuple[int, ...]:
@@ -114,7 +129,15 @@ class Flow(nn.Module):
         return self.log_prob(x, context)
 
     def log_prob(self, x: Tensor, context: Tensor | None = None) -> Tensor:
-        """The log density of `x`, of shape `(*batch, *event)`, in the batch shape."""
+        """The log density of data.
+
+        Args:
+            x: points of shape `(*batch, *event)`.
+            context: for a conditional flow, contexts whose batch axes broadcast against those.
+
+        Returns:
+            One value for each point, in the batch shape. It is −inf outside the flow's bounds.
+        """
 
         def score(rows: Tensor, embedded: Tensor | None) -> tuple[Tensor]:
             if is_plain_normal(self.base):
@@ -125,12 +148,28 @@ class Flow(nn.Module):
         return self._map_rows(score, x, context)[0]
 
     def to_latent(self, x: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """The latent codes z of `x`, and log |det dz/dx|."""
+        """Map data to latent codes, which follow the base distribution if the flow fits.
+
+        Args:
+            x: points of shape `(*batch, *event)`.
+            context: for a conditional flow, contexts whose batch axes broadcast against those.
+
+        Returns:
+            The codes z, shaped like `x`, and log det(dz/dx) in the batch shape.
+        """
         z, log_det = self._map_rows(self._encode, x, context)
         return z, log_det
 
     def to_data(self, z: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """The data x that latent codes `z` stand for, and log |det dx/dz|."""
+        """Map latent codes to the data that they stand for. This undoes `to_latent`.
+
+        Args:
+            z: codes of shape `(*batch, *event)`.
+            context: for a conditional flow, contexts whose batch axes broadcast against those.
+
+        Returns:
+            The points x, shaped like `z`, and log det(dx/dz) in the batch shape.
+        """
         x, log_det = self._map_rows(self._decode, z, context)
         return x, log_det
 
@@ -142,9 +181,16 @@ class Flow(nn.Module):
         *,
         seed: int | None = None,
     ) -> Tensor:
-        """`n` draws per context, of shape `(n, *context batch, *event)`, without gradients.
+        """Draw from the flow, without gradients.
 
-        A `seed` or a `generator` makes them repeatable. Otherwise they follow `torch.manual_seed`.
+        Args:
+            n: the number of draws for each context.
+            context: for a conditional flow, one context or a batch of them.
+            generator: where the noise comes from; by default it follows `torch.manual_seed`.
+            seed: makes the draws repeatable, in place of a generator.
+
+        Returns:
+            Draws of shape `(n, *context batch, *event)`.
         """
         with torch.no_grad():
             return self.to_data(self._noise(n, context, generator, seed), context)[0]
@@ -157,7 +203,17 @@ class Flow(nn.Module):
         *,
         seed: int | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """Draws like `sample`'s and their log densities, from one pass and with gradients."""
+        """Draw from the flow and score the draws, in one pass and with gradients.
+
+        Args:
+            n: the number of draws for each context.
+            context: for a conditional flow, one context or a batch of them.
+            generator: where the noise comes from; by default it follows `torch.manual_seed`.
+            seed: makes the draws repeatable, in place of a generator.
+
+        Returns:
+            Draws of shape `(n, *context batch, *event)`, and their log densities.
+        """
 
         def draw(rows: Tensor, embedded: Tensor | None) -> tuple[Tensor, Tensor]:
             x, log_det = self._decode(rows, embedded)
@@ -176,7 +232,7 @@ class Flow(nn.Module):
         checked = self._checked_context(context)
         if checked is None:
             raise ValueError("there is no context to embed")
-        embedded = self.reader(checked.rows, checked.form, self.embedding)
+        embedded = self._vectors(checked.rows, checked.form)
         return embedded.reshape(*checked.batch, *embedded.shape[1:])
 
     def dequantize(self, x: Tensor, generator: torch.Generator | None = None) -> Tensor:
@@ -197,6 +253,11 @@ class Flow(nn.Module):
 
         Rows with a wild cell are passed over. If float32 would blur a feature, as it does
         10⁹ + noise, the flow changes to float64.
+
+        Args:
+            x: training rows, of shape `(rows, *event)`.
+            context: one context for each row, if the flow is conditional.
+            weights: one weight for each row.
         """
         x = as_tensor(x).detach()
         batch = self._checked(x).shape[: x.ndim - len(self.event_shape)]
@@ -223,7 +284,9 @@ class Flow(nn.Module):
         waiting = [index for index, layer in enumerate(layers) if _needs_data(layer)]
         with evaluating(self):
             for index, layer in enumerate(layers[: max(waiting, default=-1) + 1]):
-                if index in waiting:
+                if index in waiting and _context_size(layer) and context is not None:
+                    layer.initialize_given(x, self.embed(context), weights)
+                elif index in waiting:
                     layer.initialize(x, weights)
                 if index < waiting[-1]:
                     x = self._map_rows(layer, x, context)[0]
@@ -234,6 +297,10 @@ class Flow(nn.Module):
         shared = context.shape[: len(batch)] != batch
         own = context.shape[len(self.context_batch(context) if shared else batch) :]
         return context.expand(*batch, *own).reshape(-1, *own)
+
+    def _vectors(self, contexts: Tensor, form: Form) -> Tensor:
+        vectors = self.reader(contexts, form, self.embedding)
+        return vectors if self.summary is None else self.summary(vectors)
 
     def _encode(self, value: Tensor, context: Tensor | None) -> tuple[Tensor, Tensor]:
         return self._runner.apply(self.layers, value, context, inverse=False)
@@ -317,9 +384,9 @@ class Flow(nn.Module):
             )
         batch = torch.broadcast_shapes(data_batch, own_batch)
         if math.prod(batch) == flat.shape[0]:
-            return batch, lambda part: self.reader(flat[part], form, self.embedding)
+            return batch, lambda part: self._vectors(flat[part], form)
         # A context that many rows share is embedded once.
-        embedded = self.reader(flat, form, self.embedding)
+        embedded = self._vectors(flat, form)
         owner = torch.arange(flat.shape[0], device=flat.device).reshape(own_batch)
         owner = owner.expand(batch).reshape(-1)
         return batch, lambda part: embedded[owner[part]]

@@ -7,10 +7,18 @@ import torch
 from torch import Tensor, nn
 
 from smoothflow.flows.robust import extent_of, median_and_spread
-from smoothflow.layers.bounded import Bounded
+from smoothflow.layers import Bounded, Regression
 
 # Rounding to the flow's dtype may move a typical cell by this share of its feature's spread.
 _MOST_ROUNDING = 1e-3
+
+
+def leading_bounds(layers: Sequence[nn.Module]) -> list[tuple[float, float]] | None:
+    """Each feature's `(low, high)`, if the first of `layers` bounds any."""
+    first = layers[0] if layers else None
+    if isinstance(first, Bounded | Regression) and Bounded(first.bounds).has_bounds:
+        return first.bounds
+    return None
 
 
 class Screen:
@@ -18,8 +26,8 @@ class Screen:
 
     def __init__(self, layers: Sequence[nn.Module], x: Tensor) -> None:
         x = x.detach().cpu().double()
-        first = layers[0] if layers else None
-        self.bounded = first if isinstance(first, Bounded) else None
+        bounds = leading_bounds(layers)
+        self.bounded = None if bounds is None else Bounded(bounds, tails="normal")
         if self.bounded is not None:
             self.low, self.high = x.new_tensor(self.bounded.bounds).T
             inside = ~self._is_on_bound(x, torch.float32) & (x > self.low) & (x < self.high)

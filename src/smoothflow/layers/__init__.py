@@ -10,6 +10,7 @@ from smoothflow.layers.mixing import LU, Permutation, Rotation
 from smoothflow.layers.networks import MLP
 from smoothflow.layers.radial import Radial
 from smoothflow.layers.radial_pose import Pose
+from smoothflow.layers.regression import Regression
 from smoothflow.layers.scaling import Standardize, Whiten
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "Permutation",
     "Pose",
     "Radial",
+    "Regression",
     "Rotation",
     "Standardize",
     "Whiten",

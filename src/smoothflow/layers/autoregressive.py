@@ -73,7 +73,12 @@ class MaskedMLP(MLP):
 
 @stored("autoregressive")
 class Autoregressive(Layer):
-    """Maps each feature given all earlier ones: one pass forward, one pass per feature back.
+    r"""Maps each feature given all earlier ones: one pass forward, one pass per feature back.
+
+    $$z_i = f(x_i; \operatorname{network}(x_1, \dots, x_{i-1}, c))$$
+
+    f is the family, and c the context. From Papamakarios, Pavlakou and Murray, *Masked
+    Autoregressive Flow for Density Estimation*, 2017.
 
     Args:
         features: the size of a row.
@@ -83,6 +88,11 @@ class Autoregressive(Layer):
         dropout: the share of its hidden units that each row loses at random, in training mode.
         network: a factory `(inputs, outputs) -> Module`, in place of one masked network. Nothing
             can mask an unknown module, so it is called once per feature, for its inputs alone.
+
+    Example:
+        >>> layer, x = sf.layers.Autoregressive(3), torch.randn(5, 3)
+        >>> torch.allclose(layer.inverse(layer(x)[0])[0], x, atol=1e-4)
+        True
     """
 
     def __init__(

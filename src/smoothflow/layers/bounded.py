@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import torch
@@ -9,13 +10,11 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from smoothflow.layers.base import Layer
+from smoothflow.layers.truncation import logit_of, normal_of
 from smoothflow.storage import stored
 
 Interval = Sequence[float | None]
 Bounds = Sequence[Interval | None] | Mapping[int, Interval]
-
-# The squared slope of the logit against a normal's quantile function, in the middle.
-_MIDDLE = 8 / math.pi
 
 
 @stored("bounded")
@@ -29,6 +28,15 @@ class Bounded(Layer):
     That logit y turns a uniform distribution into a logistic one. With `tails="normal"` it goes on
     to the z of y = z √(8/π + z²/4), which is close to normal. A normal base then gives a density
     that stays positive up to both bounds, as a posterior under a uniform prior often does.
+
+    Args:
+        bounds: a pair for each feature, or None for a feature without bounds.
+        tails: "logistic" or "normal".
+
+    Example:
+        >>> layer = sf.layers.Bounded([(0, 1), (0, None)])
+        >>> layer(torch.tensor([0.5, 1.0]))[0]
+        tensor([0., 0.])
     """
 
     def __init__(self, bounds: Sequence[Interval | None], *, tails: str = "logistic") -> None:
@@ -38,6 +46,7 @@ class Bounded(Layer):
         self.tails = tails
         self.bounds = [_interval(index, pair) for index, pair in enumerate(bounds)]
         self.features = len(self.bounds)
+        self.has_bounds = any(map(math.isfinite, chain.from_iterable(self.bounds)))
 
     def arguments(self) -> dict[str, Any]:
         bounds = [[edge if math.isfinite(edge) else None for edge in pair] for pair in self.bounds]
@@ -56,10 +65,9 @@ class Bounded(Layer):
         z = torch.where(has_low | has_high, above - below, x)
         if self.tails == "normal":
             both = has_low & has_high
-            logit = torch.where(both, z, 0.0)
-            normal = logit * (2 / (_MIDDLE + (_MIDDLE**2 + logit.square()).sqrt())).sqrt()
+            normal = normal_of(torch.where(both, z, 0.0))
             z = torch.where(both, normal, z)
-            log_slope = log_slope - torch.where(both, _logit_of(normal)[1], 0.0)
+            log_slope = log_slope - torch.where(both, logit_of(normal)[1], 0.0)
         return z, log_slope.sum(-1)
 
     def inverse(self, z: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -67,7 +75,7 @@ class Bounded(Layer):
         both, one = has_low & has_high, has_low ^ has_high
         width, log_stretch = torch.where(both, high - low, 1.0), z.new_zeros(())
         if self.tails == "normal":
-            logit, log_stretch = _logit_of(torch.where(both, z, 0.0))
+            logit, log_stretch = logit_of(torch.where(both, z, 0.0))
             z = torch.where(both, logit, z)
         # Measured from the nearer bound, so that both ends keep their precision.
         between = torch.where(z < 0, low + width * z.sigmoid(), high - width * (-z).sigmoid())
@@ -89,12 +97,6 @@ class Bounded(Layer):
         closed = edges.isfinite()
         low, high = edges.masked_fill(~closed, 0.0)
         return low, high, closed[0], closed[1]
-
-
-def _logit_of(z: Tensor) -> tuple[Tensor, Tensor]:
-    """The logit y that a nearly normal z stands for, and log dy/dz."""
-    root = (_MIDDLE + z.square() / 4).sqrt()
-    return z * root, (root + z.square() / (4 * root)).log()
 
 
 def bounded_layer(bounds: Bounds, features: int, *, tails: str = "logistic") -> Bounded:

@@ -16,9 +16,13 @@ from smoothflow.validation import require_count
 
 @stored("coupling")
 class Coupling(Layer):
-    """Keeps the first `passive` features (half by default) and maps the rest, given those.
+    r"""Keeps the first `passive` features (half by default) and maps the rest, given those.
 
-    Both directions take one pass. Put a mixing layer between couplings to change the roles.
+    $$z_p = x_p, \qquad z_a = f(x_a; \operatorname{network}(x_p, c))$$
+
+    f is the family, which acts on each active feature, and c the context. Both directions take one
+    pass. Put a mixing layer between couplings to change the roles. From Dinh, Sohl-Dickstein and
+    Bengio, *Density estimation using Real NVP*, 2017.
 
     Args:
         features: the size of a row.
@@ -28,6 +32,11 @@ class Coupling(Layer):
         hidden: the widths of the built-in network's hidden layers.
         dropout: the share of its hidden units that each row loses at random, in training mode.
         network: a factory `(inputs, outputs) -> Module` for batch-first rows, or a ready module.
+
+    Example:
+        >>> z, log_det = sf.layers.Coupling(4, family="spline")(torch.randn(10, 4))
+        >>> z.shape, log_det.shape
+        (torch.Size([10, 4]), torch.Size([10]))
     """
 
     def __init__(

@@ -24,7 +24,9 @@ from smoothflow.validation import require_count
 
 @stored("elementwise")
 class Elementwise(Layer):
-    """Maps each feature on its own. The parameters are learned, or come from the context.
+    r"""Maps each feature on its own, $z_i = f(x_i; \theta_i)$, where f is the family.
+
+    The parameters θ are learned directly or, with a context, come from a network.
 
     Args:
         features: the size of a row.
@@ -33,6 +35,11 @@ class Elementwise(Layer):
         hidden: the widths of the built-in network's hidden layers.
         dropout: the share of its hidden units that each row loses at random, in training mode.
         network: a factory `(inputs, outputs) -> Module` for batch-first rows, or a ready module.
+
+    Example:
+        >>> layer = sf.layers.Elementwise(2, family=sf.CubicRational(depth=4))
+        >>> layer.raw().shape
+        torch.Size([2, 12])
     """
 
     def __init__(

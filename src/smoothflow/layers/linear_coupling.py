@@ -15,12 +15,25 @@ from smoothflow.whitening.inputs import Array, as_mean, passive_count
 
 @stored("linear_coupling")
 class LinearCoupling(Layer):
-    """Subtracts a linear function of the first `passive` features from the rest, then scales and
-    shifts every feature, the passive ones too.
+    r"""A coupling with a linear shift, whose best values have a closed form.
 
-    With `closed_form`, `fit` starts it at the values that minimise the non-Standardness S of the
-    rows that reach it; otherwise it starts as the identity. The trained weights are corrections
-    to that start, in units of the output, so one learning rate suits data of any scale.
+    $$z_p = s_p (x_p - m_p), \qquad z_a = s_a (x_a - m_a) - R z_p$$
+
+    Unlike a plain coupling, it scales and shifts the passive features too. It is the block of
+    Draxler, Schnörr and Köthe (arXiv:2210.14032). The trained weights are corrections to its start,
+    in units of the output, so one learning rate suits data of any scale.
+
+    Args:
+        features: the size of a row.
+        passive: how many leading features the others are regressed on; by default half.
+        closed_form: whether `fit` starts it at the values that minimise the non-Standardness S of
+            the rows that reach it. Otherwise it starts as the identity.
+
+    Example:
+        >>> x, layer = torch.randn(1000, 2).cumsum(1), sf.layers.LinearCoupling(2)
+        >>> layer.initialize(x)
+        >>> torch.allclose(layer(x)[0].T.cov(), torch.eye(2), atol=0.01)
+        True
     """
 
     mean: Tensor

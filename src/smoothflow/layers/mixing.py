@@ -42,7 +42,17 @@ def divide(triangle: Tensor, x: Tensor, *, upper: bool) -> Tensor:
 
 @stored("permutation")
 class Permutation(VectorLayer):
-    """Reorders the features, z = x[..., order]. Without `order`, the order is random."""
+    """Reorders the features, `z = x[..., order]`, so that the next coupling keeps others.
+
+    Args:
+        features: the size of a row.
+        order: each of 0 to `features` − 1 once; by default a random order.
+        seed: fixes that random order.
+
+    Example:
+        >>> sf.layers.Permutation(3, order=[2, 0, 1])(torch.tensor([10.0, 11.0, 12.0]))[0]
+        tensor([12., 10., 11.])
+    """
 
     order: Tensor
 
@@ -77,7 +87,19 @@ def _take(value: Tensor, order: Tensor) -> tuple[Tensor, Tensor]:
 
 @stored("rotation")
 class Rotation(VectorLayer):
-    """A fixed orthogonal matrix drawn from the Haar measure, z = Q x."""
+    """A fixed orthogonal matrix, $z = Q x$, drawn uniformly (from the Haar measure).
+
+    The whitening rates of Draxler, Schnörr and Köthe (arXiv:2210.14032) assume this mixing.
+
+    Args:
+        features: the size of a row.
+        seed: fixes the matrix.
+
+    Example:
+        >>> z, log_det = sf.layers.Rotation(2, seed=0)(torch.tensor([3.0, 4.0]))
+        >>> round(z.norm().item(), 4), log_det.item()
+        (5.0, 0.0)
+    """
 
     matrix: Tensor
 
@@ -103,9 +125,17 @@ class Rotation(VectorLayer):
 
 @stored("lu")
 class LU(VectorLayer):
-    """A learned linear map z = L U x that starts as the identity.
+    """A learned linear map $z = L U x$ that starts as the identity.
 
-    L is unit lower triangular, and U is upper triangular with a positive diagonal.
+    L is unit lower triangular, and U is upper triangular with a positive diagonal, as in Glow
+    (Kingma and Dhariwal, 2018).
+
+    Args:
+        features: the size of a row.
+
+    Example:
+        >>> sf.layers.LU(2)(torch.tensor([3.0, 4.0]))[0].tolist()
+        [3.0, 4.0]
     """
 
     def __init__(self, features: int) -> None:

@@ -33,6 +33,10 @@ class MLP(nn.Module):
         inputs, outputs: the sizes of a row before and after.
         hidden: the width of each hidden layer.
         dropout: the share of the hidden units that each row loses at random, in training mode.
+
+    Example:
+        >>> sf.layers.MLP(3, 5, hidden=[16])(torch.zeros(7, 3)).shape
+        torch.Size([7, 5])
     """
 
     linear: ClassVar[type[nn.Linear]] = nn.Linear

@@ -11,7 +11,17 @@ from smoothflow.storage import stored
 
 @stored("standardize")
 class Standardize(VectorLayer):
-    """z = (x − mean)/scale per feature. It is the identity until `fit` shows it data."""
+    r"""$z = (x - \mu)/\sigma$ for each feature. It is the identity until `fit` shows it data.
+
+    Args:
+        features: the size of a row.
+
+    Example:
+        >>> layer = sf.layers.Standardize(1)
+        >>> layer.initialize(torch.tensor([[10.0], [30.0]]))
+        >>> layer(torch.tensor([40.0]))[0]
+        tensor([2.])
+    """
 
     mean: Tensor
     scale: Tensor
@@ -27,7 +37,7 @@ class Standardize(VectorLayer):
         return not self.initialized
 
     def initialize(self, x: Tensor, weights: Tensor | None = None) -> None:
-        rows, shares = _weighted_rows(x, weights)
+        rows, shares = weighted_rows(x, weights)
         mean = shares @ rows
         scale = (shares @ (rows - mean).square()).sqrt()
         self.mean.copy_(mean)
@@ -58,9 +68,19 @@ def _scaled(value: Tensor, mean: Tensor, scale: Tensor, inverse: bool) -> tuple[
 
 @stored("whiten")
 class Whiten(Standardize):
-    """Standardises, then removes correlations with a Cholesky factor of the data's.
+    r"""Standardises and removes correlations, $z = L^{-1} (x - \mu)/\sigma$.
 
-    It is the identity until `fit` shows it data.
+    L is the Cholesky factor of the data's correlations. The layer is the identity until `fit`
+    shows it data.
+
+    Args:
+        features: the size of a row.
+
+    Example:
+        >>> x, layer = torch.randn(1000, 3).cumsum(1), sf.layers.Whiten(3)
+        >>> layer.initialize(x)
+        >>> torch.allclose(layer(x)[0].T.cov(), torch.eye(3), atol=0.01)
+        True
     """
 
     factor: Tensor
@@ -73,7 +93,7 @@ class Whiten(Standardize):
 
     def initialize(self, x: Tensor, weights: Tensor | None = None) -> None:
         super().initialize(x, weights)
-        rows, shares = _weighted_rows(x, weights)
+        rows, shares = weighted_rows(x, weights)
         standard = (rows - shares @ rows) / self.scale.cpu()
         correlation = standard.T @ (standard * shares[:, None])
         self.factor.copy_(torch.linalg.cholesky(correlation.fill_diagonal_(1 + self.RIDGE)))
@@ -88,7 +108,7 @@ class Whiten(Standardize):
         return x, log_det + self.factor.diagonal().log().sum()
 
 
-def _weighted_rows(x: Tensor, weights: Tensor | None) -> tuple[Tensor, Tensor]:
+def weighted_rows(x: Tensor, weights: Tensor | None) -> tuple[Tensor, Tensor]:
     """Rows and shares that sum to one, in float64 and so on the CPU, which always has it."""
     rows = x.detach().reshape(-1, x.shape[-1]).cpu().double()
     shares = torch.ones_like(rows[:, 0]) if weights is None else weights.cpu().double()

@@ -32,10 +32,6 @@ from smoothflow.validation import require_count
 # Two samples of one source differ by more standard errors than this about once in 500 million.
 _MOST_ERRORS_APART = 6.0
 _TRIAL_ROWS = 16
-# Dropout slows the gains below what patience can see, but they go on for this long.
-_PASSES_WHEN_REGULARISED = 150
-# Beyond this share of the budget, a flow would have no time to get used to more dropout.
-_LAST_REVIEW = 0.6
 
 
 class Likelihood(Objective):
@@ -60,10 +56,7 @@ class Likelihood(Objective):
         self.batches: Iterator[Rows] = source.batches(batch_size, generator, clean)
         self.rows_per_step = source.rows_per_process(batch_size)
         self.held_out = self._fixed(clean.tame(held_out))
-        self.regularizer, self.trained_on = Regularizer(flow.layers), None
-        self.progress = 0.0
-        self.steps_to_wait = 0
-        """A regularised fit that stalls goes on for so many more steps."""
+        self.regularizer, self.trained_on = Regularizer(flow.layers, flow.summary), None
         if trained_on is not None and self.regularizer.networks:
             some = torch.arange(min(len(trained_on.x), 2 * len(held_out.x)))
             self.trained_on = self._fixed(clean.tame(trained_on.take(some)))
@@ -75,7 +68,7 @@ class Likelihood(Objective):
 
     def loss(self, progress: float) -> Tensor:
         x, context, weights = next(self.batches)
-        self.progress, self.steps_to_wait = progress, self.steps_to_wait - 1
+        self.regularizer.count_step(progress)
         # A generator of its own keeps the shuffles in step where processes' shares are unequal.
         noise = self._noise_generator()
         x = self.flow.dequantize(x, noise)
@@ -93,14 +86,14 @@ class Likelihood(Objective):
         return _mean_loss(self._scores(self.held_out), self.held_out.weights)
 
     def review(self, validation_loss: float, has_stalled: bool) -> bool:
-        if self.trained_on is None or self.progress > _LAST_REVIEW:
+        if self.trained_on is None or self.regularizer.is_too_late:
             return False
         loss = _mean_loss(self._scores(self.trained_on), self.trained_on.weights)
         return self.regularizer.review(self.processes.agree(loss), validation_loss, has_stalled)
 
     @property
     def is_opening(self) -> bool:
-        return self.regularizer.level > 0 and self.steps_to_wait > 0
+        return self.regularizer.needs_more_steps
 
     def _scores(self, rows: Rows) -> Tensor:
         return self.flow.estimate_log_prob(rows.x, rows.context, make_generator(0)).cpu().double()
@@ -109,13 +102,11 @@ class Likelihood(Objective):
         """The regulariser, and the held-out rows if the source would give other ones next time."""
         kept = {} if self.source.identity() is not None else self.held_out._asdict()
         kept["regularizer"] = self.regularizer.state()
-        kept["steps_to_wait"] = torch.tensor(self.steps_to_wait)
         return {name: tensor for name, tensor in kept.items() if tensor is not None}
 
     @torch.no_grad()
     def resume(self, state: dict[str, Tensor]) -> None:
         self.regularizer.resume(state.pop("regularizer"))
-        self.steps_to_wait = int(state.pop("steps_to_wait"))
         if not state:
             return
         # No digest knows a random source again, but the flow must score both samples alike.
@@ -158,7 +149,10 @@ def fit(
 ) -> FitResult:
     """Fit `flow` to the rows of `data` by maximum likelihood, in place. It ends by itself.
 
+    The flow ends with the weights that scored best on the held-out rows, also after Ctrl-C.
+
     Args:
+        flow: the flow to train.
         data: an array of shape `(rows, *event)`, or a `DataLoader` of `x` or of `(x, context)`. A
             memory-mapped array is read a batch at a time.
         context: one context per row, for a conditional flow. It may be memory-mapped too.
@@ -166,10 +160,12 @@ def fit(
         validation: the share of the rows to hold out (at most 20,000 of them; 0 validates on the
             training rows), or held-out data of your own: an array, a `DataLoader`, or a tuple
             `(data, context)` or `(data, context, weights)`.
-        max_seconds, max_steps: budgets. The learning rate falls to zero as one runs out.
+        max_seconds: a budget of time. The learning rate falls to zero as it runs out.
+        max_steps: a budget of steps, likewise.
         batch_size: rows per step; by default the loader's, or 64 to 512 by the size of the data.
         learning_rate: the peak rate; by default 3e-3, up to 6e-3 for a conditional flow of narrow
             networks, and 1e-2 for a flow with none.
+        weight_decay: how fast the networks' weights shrink, as a share of the learning rate.
         regularize: if the flow overfits with budget left, go on with dropout in its built-in
             networks.
         optimizer: "adamw" or "soap". The default is SOAP for images and fields, else AdamW.
@@ -182,7 +178,13 @@ def fit(
         device: where to move the flow first. The data stay where they are.
         mixed_precision: train the networks in bfloat16. Families and validation stay in float32.
 
-    The flow ends with the weights that scored best on the held-out rows, also after Ctrl-C.
+    Returns:
+        A `FitResult`, which says why the fit stopped and holds its learning curve.
+
+    Example:
+        >>> flow, data = sf.coupling_flow(2, layers=2, seed=0), torch.randn(500, 2).exp()
+        >>> print(sf.fit(flow, data, max_steps=20, seed=0).message)
+        Stopped after 20 steps ...
     """
     began = time.perf_counter()
     flow, processes = unwrapped(flow), current_processes()
@@ -222,7 +224,7 @@ def fit(
         flow, source, clean, held_out, trained_on, batch_size, generator, mixed_precision
     )
     if patience == "auto" and has_budget:
-        objective.steps_to_wait = _PASSES_WHEN_REGULARISED * source.rows // batch_size
+        objective.regularizer.ask_for_passes(source.rows / batch_size)
     identity = source.identity()
     settings = replace(
         settings,

@@ -12,26 +12,44 @@ _DROPOUTS = (0.0, 0.1, 0.2, 0.3, 0.4)
 _LEAST_GAIN, _CLEAR_GAP = 0.03, 0.2
 # A fit overfits once its held-out rows get less than this share of the training rows' gain.
 _LEAST_SHARE = 0.2
+# Dropout slows the gains below what patience can see, but they go on for this many passes.
+_LEAST_PASSES = 150
+# Beyond this share of the budget, a flow would have no time to get used to more dropout.
+_LAST_REVIEW = 0.6
 
 
 class Regularizer:
-    """Acts on the built-in networks within `layers` that train and have no dropout of their own.
+    """Acts on the built-in networks within `parts` that train and have no dropout of their own.
 
     Few rows need much dropout, and a sharp target with many rows is blurred by any. So it starts
     with none, and steps in only once the held-out rows have all but stopped gaining. The fit keeps
     its best weights, so a level that does not help cannot undo what came before it.
     """
 
-    def __init__(self, layers: nn.Module) -> None:
+    def __init__(self, *parts: nn.Module | None) -> None:
         self.networks = [
             each
-            for each in layers.modules()
+            for part in parts
+            if part is not None
+            for each in part.modules()
             if isinstance(each, MLP)
             and each.dropout == 0
             and all(weight.requires_grad for weight in each.parameters())
         ]
-        self.level = 0
+        self.level, self.steps_to_wait, self.is_too_late = 0, 0, False
         self.forget_losses()
+
+    def ask_for_passes(self, steps_per_pass: float) -> None:
+        """Keep a fit that gets dropout from ending at its first stall."""
+        self.steps_to_wait = int(_LEAST_PASSES * steps_per_pass)
+
+    def count_step(self, progress: float) -> None:
+        """Note a step, made when this share of the budget was used."""
+        self.steps_to_wait, self.is_too_late = self.steps_to_wait - 1, progress > _LAST_REVIEW
+
+    @property
+    def needs_more_steps(self) -> bool:
+        return self.level > 0 and self.steps_to_wait > 0
 
     def forget_losses(self) -> None:
         """Start the comparison afresh, as other rows call for."""
@@ -60,9 +78,11 @@ class Regularizer:
         return self.level > before
 
     def state(self) -> Tensor:
-        return torch.tensor([self.level, self.first_gap, *self.last_losses], dtype=torch.float64)
+        numbers = self.level, self.steps_to_wait, self.first_gap, *self.last_losses
+        return torch.tensor(numbers, dtype=torch.float64)
 
     def resume(self, state: Tensor) -> None:
-        level, self.first_gap, training_loss, held_out_loss = state.tolist()
+        level, steps_to_wait, self.first_gap, training_loss, held_out_loss = state.tolist()
+        self.steps_to_wait = int(steps_to_wait)
         self.set_level(int(level))
         self.last_losses = training_loss, held_out_loss

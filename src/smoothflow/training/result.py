@@ -28,7 +28,23 @@ class Check(NamedTuple):
 @stored("fit_result")
 @dataclass
 class FitResult:
-    """How a fit went. The model holds the weights of `best_step`, which scored `best_loss`."""
+    """How a fit went. Training functions return it.
+
+    Attributes:
+        reason: why it stopped: "converged", "max_steps", "max_seconds", "diverged" or
+            "interrupted".
+        steps: the number of steps, skipped ones included.
+        seconds: the time that it took.
+        skipped_steps: steps whose loss or gradient was not finite.
+        best_step: the step whose weights the model now holds.
+        best_loss: their validation loss; for `fit`, the mean −log density of held-out rows.
+        history: the learning curve, as `(step, seconds, train_loss, validation_loss)` tuples.
+
+    Example:
+        >>> result = sf.fit(sf.coupling_flow(2, layers=2), torch.randn(200, 2), max_steps=5)
+        >>> result.reason, result.steps
+        ('max_steps', 5)
+    """
 
     reason: Reason
     steps: int

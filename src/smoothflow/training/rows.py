@@ -1,7 +1,6 @@
 """Users' arrays as rows of a flow's shape, and the checks that they pass before training."""
 
 import mmap
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from smoothflow.arrays import as_tensor
 from smoothflow.flows.flow import Flow
 from smoothflow.flows.robust import extent_of
 from smoothflow.flows.screening import Screen
+from smoothflow.messages import notify
 
 # In spreads. A flag that few rows raise lies far from the other contexts too, but not this far.
 _FAR_CONTEXT = 1e3
@@ -160,11 +160,10 @@ class Cleaner:
             is_tame &= ~self.screen.is_wild(x)
         if not self.has_warned and not is_tame.all():
             self.has_warned = True
-            warnings.warn(
+            notify(
                 f"a value lies absurdly far from all the others in "
                 f"{_which_rows(~is_tame, numbers)}; the fit leaves such rows out",
-                RuntimeWarning,
-                stacklevel=2,
+                kind=RuntimeWarning,
             )
         if x.is_floating_point():
             x = x.to(flow.dtype)

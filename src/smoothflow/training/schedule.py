@@ -12,6 +12,8 @@ _WARM_UP_STEPS = 50
 # never consults the clock, and so is reproducible.
 _DECAY_SHARE = 0.6
 _USUAL_PATIENCE = 8
+# A flow that starts near a fitted Gaussian can take this long to find what else there is to learn.
+_LEAST_STEPS_IN_BUDGET = 1000
 
 Patience = int | Literal["auto"] | None
 
@@ -91,7 +93,8 @@ class Settings:
         if self.patience == "auto" and not self.has_budget:
             return _PROMPT
         checks = _USUAL_PATIENCE if self.patience in (None, "auto") else int(self.patience)
-        return Stopping(checks, self.tolerance, cool_down=0.5, worth_going_on=30 * self.tolerance)
+        least_steps = _LEAST_STEPS_IN_BUDGET if self.patience == "auto" else 0
+        return Stopping(checks, self.tolerance, 0.5, 30 * self.tolerance, least_steps)
 
     def used(self, steps: int, seconds: float) -> float:
         """The share of the budget that is spent: zero without a budget."""
