@@ -4,11 +4,13 @@ import dataclasses
 import doctest
 import importlib
 import re
+import runpy
 import shlex
 import shutil
 from importlib import resources
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -33,7 +35,8 @@ def readers_folder(tmp_path, monkeypatch):
         start(self, module, objective, dataclasses.replace(settings, max_steps=3), *others)
 
     monkeypatch.setattr(loop._Run, "__init__", start_briefly)
-    monkeypatch.setenv("MPLBACKEND", "agg")
+    plt.switch_backend("agg")
+    plt.close("all")
     monkeypatch.chdir(tmp_path)
     shutil.copy(resources.files("smoothflow.cli") / "data" / "penguins.csv", tmp_path)
     np.savez(
@@ -59,6 +62,16 @@ def test_examples_run(page, readers_folder):
                 main(arguments)
             # Three steps of training may well get a poor verdict.
             assert end.value.code in (0, 3), arguments
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("script", sorted((ROOT / "examples").glob("*.py")), ids=lambda p: p.name)
+def test_scripts_run_and_draw(script, readers_folder, capsys):
+    runpy.run_path(str(script), run_name="__main__")
+    figures = [plt.figure(number) for number in plt.get_fignums()]
+    plt.close("all")
+    assert capsys.readouterr().out
+    assert figures and all(any(axes.has_data() for axes in each.axes) for each in figures)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -182,6 +182,13 @@ def save(model: Any, path: PathLike) -> None:
     """Write a flow, a layer or a fitted table model to one file. A failure leaves `path` as it was.
 
     Your own modules are saved by their `state_dict`; read such a file with `load(path, into=flow)`.
+
+    Args:
+        model: what to save.
+        path: the file, by custom named `*.safetensors`.
+
+    Example:
+        >>> sf.save(sf.coupling_flow(2, layers=2), "flow.safetensors")
     """
     if not isinstance(model, nn.Module) and not is_stored(model):
         raise TypeError(f"cannot save a {type(model).__name__}: call save(model, path)")

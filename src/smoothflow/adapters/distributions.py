@@ -15,7 +15,17 @@ from smoothflow.flows.flow import Flow
 
 
 class FlowDistribution(Distribution):
-    """A flow, given its `context`, as a distribution with `rsample`. It shares the weights."""
+    """A flow, given its `context`, as a distribution with `rsample`. It shares the weights.
+
+    Args:
+        flow: the flow, whose bounds become the distribution's `support`.
+        context: for a conditional flow, its context. Its batch axes are the distribution's.
+
+    Example:
+        >>> flow = sf.coupling_flow(2, context=3, layers=2)
+        >>> sf.adapters.FlowDistribution(flow, torch.zeros(4, 3)).rsample((5,)).shape
+        torch.Size([5, 4, 2])
+    """
 
     arg_constraints: ClassVar[dict[str, Any]] = {}
     has_rsample = True
@@ -61,7 +71,18 @@ def _interval(low: float, high: float) -> constraints.Constraint:
 
 
 class FamilyTransform(Transform):
-    """A family with its `raw` parameters, of shape `(..., n_params)`, as a transform."""
+    """One map of a family, as a transform of `torch.distributions`.
+
+    Args:
+        family: the family.
+        raw: its parameters, of shape `(..., n_params)`.
+        cache_size: 1 remembers the last value and its image, as other transforms can.
+
+    Example:
+        >>> shift = sf.adapters.FamilyTransform(sf.Affine(), torch.tensor([2.0, 0.0]))
+        >>> shift(torch.tensor([1.0]))
+        tensor([3.])
+    """
 
     domain = codomain = constraints.real
     bijective = True
@@ -97,6 +118,19 @@ class FamilyTransform(Transform):
 
 
 def zuko_options(family: Family | str | None = None) -> dict[str, Any]:
-    """The keywords `univariate` and `shapes`, as in `zuko.flows.MAF(3, **zuko_options())`."""
+    """The keywords that put a family in the place of a zuko flow's own scalar map.
+
+    Args:
+        family: the family, or its name.
+
+    Returns:
+        `univariate` and `shapes`, for `zuko.flows.MAF` or `zuko.flows.NICE`.
+
+    Example:
+        >>> import zuko
+        >>> flow = zuko.flows.MAF(3, **sf.adapters.zuko_options("cubic-rational"))
+        >>> flow().log_prob(torch.zeros(4, 3)).shape
+        torch.Size([4])
+    """
     chosen = resolve_family(family)
     return {"univariate": partial(FamilyTransform, chosen), "shapes": [(chosen.n_params,)]}

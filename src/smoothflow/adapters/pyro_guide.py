@@ -9,4 +9,16 @@ from pyro.distributions.torch_distribution import TorchDistributionMixin  # noqa
 
 
 class PyroFlow(FlowDistribution, TorchDistributionMixin):
-    """A `FlowDistribution` for `pyro.sample`. Register the weights with `pyro.module`."""
+    """A `FlowDistribution` for `pyro.sample`. Register the weights with `pyro.module`.
+
+    Args:
+        flow: the flow.
+        context: for a conditional flow, its context.
+
+    Example:
+        >>> import pyro
+        >>> flow = pyro.module("flow", sf.coupling_flow(2, layers=2))
+        >>> pyro.sample("theta", sf.adapters.PyroFlow(flow)).shape
+        torch.Size([2])
+        >>> pyro.clear_param_store()
+    """

@@ -30,10 +30,21 @@ def sbi_builder(
     embedding: nn.Module | None = None,
     **options: Any,
 ) -> Callable[[Tensor, Tensor], Any]:
-    """What sbi's `NPE` takes as `density_estimator`; with `target="likelihood"`, its `NLE`.
+    """What sbi's `NPE` or `NLE` takes as `density_estimator`, to train a flow in sbi's own loop.
 
-    `build` is a flow builder, and `options` are its keywords, such as the prior's `bounds`.
-    `embedding` is a module that turns a batch of conditions into vectors; each build copies it.
+    Args:
+        target: "posterior" for `NPE`, or "likelihood" for `NLE`.
+        build: a builder of flows.
+        embedding: a module that turns a batch of conditions into vectors. Each build copies it.
+        **options: the builder's keywords, such as the prior's `bounds`.
+
+    Returns:
+        A function of `(theta, x)` that builds the estimator, whose `net` is the flow.
+
+    Example:
+        >>> build = sf.adapters.sbi_builder(bounds=[(0, 1)] * 2)
+        >>> build(torch.rand(100, 2), torch.randn(100, 3)).net.bounds
+        [(0.0, 1.0), (0.0, 1.0)]
     """
     if target not in ("posterior", "likelihood"):
         raise ValueError(f"target must be posterior or likelihood, not {target!r}")
@@ -64,6 +75,17 @@ def sbi_posterior(flow: Flow, prior: Any) -> DirectPosterior:
         flow: a conditional flow from `fit`, whose context is the observation. Its weights are
             shared, not copied.
         prior: the distribution that the parameters were drawn from, in any form that sbi takes.
+
+    Returns:
+        A `DirectPosterior` of sbi.
+
+    Example:
+        >>> prior = torch.distributions.MultivariateNormal(torch.zeros(2), torch.eye(2))
+        >>> theta, flow = prior.sample((200,)), sf.coupling_flow(2, context=2, layers=2)
+        >>> result = sf.fit(flow, theta, theta + torch.randn(200, 2), max_steps=5)
+        >>> posterior = sf.adapters.sbi_posterior(flow, prior)
+        >>> posterior.sample((10,), x=torch.zeros(2), show_progress_bars=False).shape
+        torch.Size([10, 2])
     """
     if not isinstance(flow, Flow) or not flow.is_conditional or len(flow.event_shape) != 1:
         raise ValueError("a posterior needs a flow of vectors that has the observation as context")

@@ -14,7 +14,14 @@ from smoothflow.storage import stored
 @has_kernels
 @stored("affine")
 class Affine(BuiltInFamily):
-    """y = a x + b, with raw parameters (b, a) and |log a| < 8."""
+    r"""The map $y = a x + b$, with which a coupling is that of RealNVP (Dinh et al., 2017).
+
+    The raw parameters are $(b, a)$, where a smooth bound keeps $|\log a| < 8$.
+
+    Example:
+        >>> sf.Affine().forward(torch.tensor([1.0, 2.0]), torch.tensor([0.5, 0.0]))
+        (tensor([1.5000, 2.5000]), tensor([0., 0.]))
+    """
 
     n_params = 2
 

@@ -18,17 +18,49 @@ class Family(ABC):
     `raw` has shape `(..., n_params)` and any strides, and its leading axes broadcast against the
     input. All zeros gives the identity. Both directions return the value and the logarithm of
     that direction's slope, each in the broadcast shape.
+
+    Subclass it to add a family, which then works in every layer. `check` tests it.
+
+    Attributes:
+        n_params: how many raw parameters choose one map.
+
+    Example:
+        >>> class Shift(sf.Family):
+        ...     n_params = 1
+        ...     def forward(self, x, raw):
+        ...         y = x + raw[..., 0]
+        ...         return y, 0 * y
+        ...     def inverse(self, y, raw):
+        ...         return self.forward(y, -raw)
+        >>> sf.coupling_flow(2, family=Shift(), layers=2).sample(3).shape
+        torch.Size([3, 2])
     """
 
     n_params: int
 
     @abstractmethod
     def forward(self, x: Tensor, raw: Tensor) -> tuple[Tensor, Tensor]:
-        """Return y and log dy/dx."""
+        """Apply the map.
+
+        Args:
+            x: values of any shape.
+            raw: parameters of shape `(..., n_params)`, whose leading axes broadcast against `x`.
+
+        Returns:
+            y and log dy/dx, each in the broadcast shape.
+        """
 
     @abstractmethod
     def inverse(self, y: Tensor, raw: Tensor) -> tuple[Tensor, Tensor]:
-        """Return x and log dx/dy."""
+        """Undo `forward`.
+
+        Args:
+            y: values of any shape.
+            raw: the parameters that `forward` took.
+
+        Returns:
+            x and log dx/dy, each in the broadcast shape.
+        """
 
     def start(self) -> Tensor:
         """The raw parameters at which a new layer starts. They must give the identity."""

@@ -13,10 +13,18 @@ from smoothflow.storage import stored
 @has_kernels
 @stored("chain")
 class Chain(BuiltInFamily):
-    """Several families applied left to right, with their raw parameters side by side.
+    r"""Several families applied left to right, $y = f_n(\dots f_1(x))$.
 
-    `Chain(SinhConjugation(depth=1), Spline())` is the paper's "spline+". A chain whose links all
-    have kernels runs as one kernel call.
+    Their raw parameters lie side by side. `Chain(SinhConjugation(depth=1), Spline())` is the
+    "spline+" of Gerdes and Cheng (arXiv:2601.10774). A chain of built-in families runs as one
+    kernel call.
+
+    Args:
+        *families: the links, in the order of the forward direction.
+
+    Example:
+        >>> sf.Chain(sf.Affine(), sf.CubicRational(depth=4)).n_params
+        14
     """
 
     def __init__(self, *families: Family) -> None:

@@ -11,10 +11,25 @@ from smoothflow.storage import stored
 @has_kernels
 @stored("cubic_conjugation")
 class CubicConjugation(Stack):
-    """A stack of maps y = γ + σ v, where v³ + 3v = u³ + 3u + 2δ and u = (x − γ)/σ.
+    r"""A stack of maps that each move the mass near a centre to one side, and spare the tails.
 
-    A member's raw parameters are (γ, σ, δ). It moves the mass near its centre to one side and
-    leaves the tails alone. The members' centres start evenly spread over `span`.
+    $$y = \gamma + \sigma v, \qquad v^3 + 3v = u^3 + 3u + 2\delta, \qquad u = (x - \gamma)/\sigma$$
+
+    A member's raw parameters are (γ, σ, δ). Its inverse is the same map with −δ.
+    From Gerdes and Cheng, *Analytic Bijections for Smooth and Interpretable Normalizing Flows*,
+    arXiv:2601.10774.
+
+    Args:
+        depth: the number of members, which are applied one after another.
+        span: the interval over which their centres start, evenly spread.
+        width: the σ at which a new layer's members start, or several that they take in turn. By
+            default these are 1, 0.4 and 0.15 times 8/depth, and at most 1.
+
+    Example:
+        >>> family, raw = sf.CubicConjugation(depth=1), torch.tensor([0.0, 0.0, 2.0])
+        >>> y, log_slope = family.forward(torch.zeros(1), raw)
+        >>> round(y.item(), 4), round(log_slope.exp().item(), 4)
+        (1.0, 0.5)
     """
 
     kind = "cubic_conjugation"

@@ -13,10 +13,26 @@ from smoothflow.storage import stored
 @has_kernels
 @stored("cubic_rational")
 class CubicRational(Stack):
-    """A stack of maps y = x + λ (x − γ)/(1 + u²), where u = (x − γ)/σ and −1 < λ < 8.
+    r"""A stack of maps that each stretch or squeeze the line about a centre, and spare the tails.
 
-    A member's raw parameters are (γ, σ, λ). It stretches or squeezes the line about its centre and
-    leaves the tails alone. The members' centres start evenly spread over `span`.
+    $$y = x + \frac{\lambda (x - \gamma)}{1 + u^2}, \qquad u = (x - \gamma)/\sigma$$
+
+    A member's raw parameters are (γ, σ, λ), with −1 < λ < 8. Its inverse is the root of a cubic.
+    From Gerdes and Cheng, *Analytic Bijections for Smooth and Interpretable Normalizing Flows*,
+    arXiv:2601.10774.
+
+    Args:
+        depth: the number of members, which are applied one after another.
+        span: the interval over which their centres start, evenly spread.
+        width: the σ at which a new layer's members start, or several that they take in turn. By
+            default these are 1, 0.4 and 0.15 times 8/depth, and at most 1.
+
+    Example:
+        >>> family, x = sf.CubicRational(depth=2), torch.linspace(-2, 2, 5)
+        >>> raw = torch.linspace(-1, 1, family.n_params)
+        >>> y, log_slope = family.forward(x, raw)
+        >>> torch.allclose(family.inverse(y, raw)[0], x, atol=1e-4)
+        True
     """
 
     kind = "cubic_rational"

@@ -13,11 +13,25 @@ from smoothflow.storage import stored
 @has_kernels
 @stored("sinh_conjugation")
 class SinhConjugation(Stack):
-    """A stack of maps y = γ + σ asinh(g (g sinh u + δ)), where u = (x − γ)/σ.
+    r"""A stack of maps that each move the mass near a centre, and shift the tails too.
 
-    A member's raw parameters are (γ, σ, δ, g). The paper's two gains e^μ and e^ν are both g here,
-    which loses no map. The tails shift by ±2σ log g, so this family also moves mass globally. The
-    members' centres start evenly spread over `span`.
+    $$y = \gamma + \sigma \operatorname{asinh}(g (g \sinh u + \delta))$$
+
+    Here u = (x − γ)/σ. A member's raw parameters are (γ, σ, δ, g), and the tails shift by
+    ±2σ log g. The paper's two gains $e^\mu$ and $e^\nu$ are both g here, which loses no map.
+    From Gerdes and Cheng, *Analytic Bijections for Smooth and Interpretable Normalizing Flows*,
+    arXiv:2601.10774.
+
+    Args:
+        depth: the number of members, which are applied one after another.
+        span: the interval over which their centres start, evenly spread.
+        width: the σ at which a new layer's members start, or several that they take in turn. By
+            default these are 1, 0.4 and 0.15 times 8/depth, and at most 1.
+
+    Example:
+        >>> family, raw = sf.SinhConjugation(depth=1), torch.tensor([0.0, 0.0, 1.0, 0.0])
+        >>> round(family.forward(torch.zeros(1), raw)[0].item(), 4)  # asinh(1)
+        0.8814
     """
 
     kind = "sinh_conjugation"

@@ -20,10 +20,25 @@ _MOST_FUSED_BINS = 32
 @has_kernels
 @stored("spline")
 class Spline(BuiltInFamily):
-    """A monotone spline of `bins` pieces on [−bound, bound], and the identity outside.
+    r"""A monotone rational-quadratic spline on [−bound, bound], and the identity outside.
+
+    In a bin of width $w$ and height $h$ that starts at $(x_k, y_k)$, with $t = (x - x_k)/w$,
+    $s = h/w$ and slopes $d_k$ and $d_{k+1}$ at its ends,
+
+    $$y = y_k + h \frac{s t^2 + d_k t (1 - t)}{s + (d_k + d_{k+1} - 2s) t (1 - t)}$$
 
     The raw parameters are the bins' widths, their heights, and the slopes at the inner knots. The
-    slope is continuous, but the second derivative jumps at each knot.
+    slope is continuous, but the second derivative jumps at each knot. From Durkan, Bekasov, Murray
+    and Papamakarios, *Neural Spline Flows*, 2019.
+
+    Args:
+        bins: the number of pieces.
+        bound: where the spline ends.
+
+    Example:
+        >>> family = sf.Spline(bins=4, bound=3.0)
+        >>> family.forward(torch.tensor([10.0]), torch.ones(family.n_params))
+        (tensor([10.]), tensor([0.]))
     """
 
     def __init__(self, bins: int = 8, *, bound: float = 5.0) -> None:

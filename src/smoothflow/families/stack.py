@@ -28,12 +28,6 @@ class Stack(BuiltInFamily):
     `raw` lists the members in order, each as its centre γ, its width σ and then its shape.
     Adding a displacement to x keeps its precision far from the centre, and lets u be clamped
     where the member no longer bends, so that nothing overflows.
-
-    Args:
-        depth: the number of members.
-        span: the interval over which their centres start, evenly spread.
-        width: the σ at which a new layer's members start, or several that they take in turn. By
-            default these are 1, 0.4 and 0.15 times 8/depth, and at most 1.
     """
 
     kind: ClassVar[str]

@@ -27,6 +27,16 @@ def use_kernels(setting: bool | None) -> Iterator[None]:
     False is plain PyTorch. None, the default, uses the fused kernels for float32 on the CPU. True
     also uses the Triton kernels on CUDA, and raises where no kernel applies. Under `torch.compile`,
     `torch.func`, tracing and forward-mode differentiation the plain path always runs.
+
+    Args:
+        setting: False, None or True.
+
+    Example:
+        >>> flow, x = sf.coupling_flow(2, layers=2), torch.randn(5, 2)
+        >>> with sf.use_kernels(False):
+        ...     plain = flow.log_prob(x)
+        >>> torch.allclose(plain, flow.log_prob(x), atol=1e-4)
+        True
     """
     token = _setting.set(setting)
     try:

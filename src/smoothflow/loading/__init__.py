@@ -36,6 +36,11 @@ def load(path: PathLike, *, into: Any = None, device: Device = None) -> Any:
     Raises:
         ModelFileError: the file is foreign, damaged or newer than this release, or `into` does
             not fit it. `into` is then unchanged.
+
+    Example:
+        >>> sf.save(sf.coupling_flow(2, layers=2), "flow.safetensors")
+        >>> sf.load("flow.safetensors").event_shape
+        (2,)
     """
     place = None if device is None else open_device(device)
     file = read_container(path, "model")
