@@ -1,5 +1,6 @@
 """The kernels against their specification, and the ways in which PyTorch can call them."""
 
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -136,6 +137,16 @@ def test_forked_loader_workers_survive_a_threaded_parent():
     assert Mapped()[0] == 1
     loader = torch.utils.data.DataLoader(Mapped(), num_workers=1, timeout=60)
     assert [each.item() for each in loader] == [1, 2]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_of_a_threaded_parent_does_not_hang():
+    torch.set_num_threads(2)
+    assert Mapped()[0] == 1
+    child = multiprocessing.get_context("fork").Process(target=lambda: Mapped()[1], daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
 
 
 def test_a_second_process_finds_the_kernels_on_disk():

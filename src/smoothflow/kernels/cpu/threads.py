@@ -1,8 +1,8 @@
 """Run a compiled job on PyTorch's own threads, and keep those from spinning on a busy machine.
 
-Joining PyTorch's OpenMP pool means that the kernels follow `torch.set_num_threads`, start no
-threads to compete with it, and are as safe under fork and Python threads as PyTorch is. Where
-PyTorch exposes no such pool, as on Windows, they run on the calling thread.
+Joining PyTorch's OpenMP pool means that the kernels follow `torch.set_num_threads`, and start no
+threads to compete with it. Where PyTorch exposes no such pool, as on Windows, they run on the
+calling thread.
 """
 
 import ctypes
@@ -99,7 +99,14 @@ class _Lookout:
 _lookout = cache(_Lookout)
 
 
+@cache
+def _guard_forks() -> None:
+    """A forked child has none of the pool's threads, and OpenMP would wait for them for ever."""
+    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
+
+
 def share_the_machine() -> None:
     """Call this often in long work, so that it stays efficient beside other processes."""
     if torch.get_num_threads() > 1 and _start_team() is not None:
+        _guard_forks()
         _lookout().look()
