@@ -129,3 +129,9 @@ def test_held_out_rows_confirm_an_edge_and_no_tail(draw, has_edge, rows):
     found = [edge for edge in edges if edge is not None]
     assert len(found) >= 95 if has_edge else len(found) <= 2
     assert not has_edge or set(found) == {-5}
+
+
+@pytest.mark.filterwarnings("error")
+def test_ties_near_the_end_of_a_column_upset_no_test_of_its_edge():
+    for below in range(1, 6):
+        assert lower_edge(np.r_[np.arange(-below, 0), np.zeros(100), np.arange(400)], 0.0) is None

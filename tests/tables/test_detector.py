@@ -116,6 +116,20 @@ def test_unix_times_pass_too():
     assert detector(log(1_700_000_000), 0).score_table(log(1_750_000_000))["flag"].mean() < 0.03
 
 
+def test_a_spreadsheets_days_pass_too(tmp_path):
+    def log(start):
+        amounts = np.random.default_rng(start).normal(size=600)
+        return pd.DataFrame({"order date": start + np.arange(600) // 5, "amount": amounts})
+
+    model = detector(log(45_000), 0)
+    assert model.score_table(log(45_700))["flag"].mean() < 0.03
+    log(45_700).to_csv(tmp_path / "later.csv", index=False)
+    sf.jobs.score_table(model, tmp_path / "later.csv", tmp_path / "scores.csv")
+    assert pd.read_csv(tmp_path / "scores.csv")["flag"].mean() < 0.03
+    with pytest.warns(sf.TableNotice, match="a spreadsheet's days"):
+        sf.FlowDensity(max_steps=0).fit(log(45_000))
+
+
 def test_one_days_batch_is_no_drift_but_a_changed_column_is(model):
     rows = orders(3, 20_000, "2026-06-01")
     friday = rows[rows["placed"].dt.date == pd.Timestamp("2026-06-05").date()]

@@ -84,7 +84,8 @@ def fit_detection(
     if len(rows) > _MOST_ROWS_JUDGED:
         rows = np.random.default_rng(0).choice(rows, _MOST_ROWS_JUDGED, replace=False)
     judge, strangeness = Judge.of(model, fitted.units, values[rows], trained[rows])
-    quantiles = ScoreQuantiles.of(-strangeness, exact_at=rate)
+    # The strangest rows shaped the model's scales and bounds, so new ones are stranger still.
+    quantiles = ScoreQuantiles.of(-strangeness, exact_at=rate, unseen=1)
     detection = Detection(preparation=preparation, fitted=fitted, judge=judge, quantiles=quantiles)
     return detection, _notices(preparation, prepared)
 

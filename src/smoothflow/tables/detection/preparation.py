@@ -17,7 +17,7 @@ from smoothflow.tables.detection.clocks import Clock, find_clocks, passes_with
 from smoothflow.tables.detection.fences import LARGEST_SHARE, number_fences, time_fences
 from smoothflow.tables.parts import Array, Part
 from smoothflow.tables.schema.declarations import Declaration
-from smoothflow.tables.schema.inference import are_long_codes, parse_as_declared
+from smoothflow.tables.schema.inference import are_long_codes, may_be_serial_days, parse_as_declared
 from smoothflow.tables.schema.notation import remembered_spelling
 from smoothflow.tables.schema.parsing import Parsed, as_floats
 from smoothflow.tables.schema.rounding import FEWEST_ROWS
@@ -161,12 +161,16 @@ def _source(cells: pd.Series, declared: Declaration) -> tuple[Source, Array] | N
     parsed, is_unreadable = read_the_readable(cells, partial(_finite, kinds=kinds))
     if parsed.nature == "words" or not parsed.values.count() or are_long_codes(parsed.values):
         return None
+    is_bare = parsed.nature == "numbers" and not kinds
+    # Taken for amounts, such days would make every later row an outlier.
+    if is_bare and may_be_serial_days(str(cells.name), as_floats(parsed.values.dropna())):
+        return _source(cells, replace(declared, kinds=("timestamp",)))
     facts = spelling_facts(cells, parsed, declared.zone)
     # A file's values that stand beside an unreadable cell no longer show its own spelling.
     facts["written"] |= remembered_spelling(cells).facts()
     values = as_floats(parsed.values, facts.get("zone"))
     ticks = 1.0 if parsed.nature == "times" else 0.0
-    if parsed.nature == "numbers" and not kinds:
+    if is_bare:
         ticks = _unix_ticks(str(cells.name), values[~np.isnan(values)])
     if ticks:
         fences = ticks * np.array(time_fences(values / ticks))

@@ -143,9 +143,11 @@ def _as_if_new(surprise: Array, trained: Array) -> Array:
     show the far tail themselves, but enough to show by how much.
     """
     old, new = surprise[trained], surprise[~trained]
-    if min(len(old), len(new)) < 10 or mannwhitneyu(new, old, alternative="greater").pvalue > 0.02:
+    # Some difference is to be expected, so a hint of one is enough.
+    if min(len(old), len(new)) < 5 or mannwhitneyu(new, old, alternative="greater").pvalue > 0.2:
         return surprise
     levels = np.linspace(0.5, 0.97, 20)
     before, after = np.quantile(old, levels), np.quantile(new, levels)
     stretch = np.clip(after.std() / before.std(), 1, 3) if before.std() else 1.0
-    return np.where(trained, after.mean() + stretch * (surprise - before.mean()), surprise)
+    middle = max(after.mean(), before.mean())
+    return np.where(trained, middle + stretch * (surprise - before.mean()), surprise)

@@ -34,10 +34,11 @@ class ScoreQuantiles(Part):
     tail: float
 
     @classmethod
-    def of(cls, scores: Array, *, exact_at: float | None = None) -> Self:
+    def of(cls, scores: Array, *, exact_at: float | None = None, unseen: int = 0) -> Self:
         """The summary of some rows' scores, which is finest in the lower tail.
 
-        It parts these very rows at the share `exact_at`, if enough of them lie below that.
+        It parts these very rows at the share `exact_at`, if enough of them lie below that. So many
+        `unseen` rows count as lower than all of them.
         """
         ordered = np.sort(scores[np.isfinite(scores)])
         if not len(ordered):
@@ -54,7 +55,7 @@ class ScoreQuantiles(Part):
         lowest = ordered[: max(2, min(_TAIL_ROWS, len(ordered) // 5))]
         # The median excess gives an exponential tail's scale, whatever a few wild rows do.
         tail = np.median(lowest[-1] - lowest) / np.log(2)
-        shares = (np.cumsum(counts) - counts / 2) / len(ordered)
+        shares = (unseen + np.cumsum(counts) - counts / 2) / (unseen + len(ordered))
         below = round((exact_at or 0) * len(ordered))
         if exact_at and below >= _LEAST_EXACT_ROWS and ordered[below - 1] < ordered[below]:
             cut = ordered[below - 1 : below + 1].mean()

@@ -47,7 +47,7 @@ def _evidence(proposing: Array, held_out: Array, start: float, step: float) -> f
     """The log-likelihood ratio of an edge against a tail, for values below `start`."""
     depths = start - held_out + step / 2
     width = (start - proposing[0] + step / 2) * (1 + 1 / len(proposing))
-    if not depths.any():
+    if not (depths.any() and width):
         return 0.0
     tail = -depths / depths.mean() - np.log(depths.mean())
     even = np.where(depths <= width, np.log1p(-_BEYOND) - np.log(width), -np.inf)

@@ -31,6 +31,9 @@ _IDENTIFIER_NAME = re.compile(
     r"(?i:(^|[^a-z])(id|index|key|uuid|row|row.?names?|unnamed: 0)$)|[a-z](Id|ID)$"
 )
 _CODE_NAME = re.compile(r"(?i:(^|[^a-z])(id|(zip|post)?code|zip)$)|[a-z](Id|ID|Code)$")
+_DATE_NAME = re.compile(r"(?i:(^|[^a-z])date($|[^a-z]))|[a-z]Date")
+# The years 1982 to 2064, as a spreadsheet counts days.
+_SERIAL_DAYS = 30_000, 60_000
 _DAY = 86400
 _FEW_CODES = 12
 _TRUTH_PAIRS = ({"0", "1"}, {"no", "yes"}, {"n", "y"}, {"f", "t"})
@@ -80,6 +83,10 @@ def infer_column(
             return _categorical(parsed.values, declared)
         if not wanted and _is_identifier(facts["name"], values, by_name=given):
             return "it looks like an identifier"
+        if may_be_serial_days(facts["name"], values[present]):
+            declare = Option("types", {facts["name"]: "timestamp"})
+            hint = f"{facts['name']} is named as a date and holds numbers; pass "
+            notify(hint, declare, " if they are a spreadsheet's days.", column=facts["name"])
     is_clock = facts.get("container") == "time" or "%M" in facts["written"].get("layout", "")
     is_clock = is_clock and parsed.nature == "durations" and np.nanmax(values) < _DAY
     if is_clock:
@@ -167,6 +174,14 @@ def _are_dates(values: Array) -> bool:
     crosses = len(np.unique(values // 100)) > 1
     is_enough = len(exist) >= (5 if layout == "%Y%m%d" else 12)
     return bool(crosses and is_enough and 1800 <= np.median(years) <= 2200)
+
+
+def may_be_serial_days(name: str, values: Array) -> bool:
+    """Whether numbers are named as dates, and have the size of a spreadsheet's count of days."""
+    if not _DATE_NAME.search(name):
+        return False
+    low, high = np.quantile(values, [0.05, 0.95])
+    return bool(_SERIAL_DAYS[0] <= low and high <= _SERIAL_DAYS[1])
 
 
 def are_long_codes(numbers: pd.Series) -> bool:
