@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
+from table_support import logins
 
 import smoothflow as sf
 from smoothflow.tables.detection.fences import number_fences
@@ -62,6 +63,7 @@ SUNDAY_NIGHT = pd.Timestamp("2025-03-09 03:00")
         ({"shop": "nroth"}, "far out", ["shop"]),
         ({"weight": np.nan}, "far out", ["weight"]),
         ({"weight": 3 * np.pi, "fee": 9.0}, "mismatch", ["weight", "fee"]),
+        ({"weight": 3 * np.pi, "fee": 9.0, "tip": 14.0}, "mismatch", ["weight", "fee"]),
         (
             {"placed": SUNDAY_NIGHT, "shipped": SUNDAY_NIGHT + pd.Timedelta(days=2)},
             "far out",
@@ -95,6 +97,27 @@ def test_the_expected_value_is_in_the_terms_of_the_table(model):
     assert abs(expected - rows["placed"][0] - pd.Timedelta(days=2)) < pd.Timedelta(days=1)
     found = model.score_table(with_cells(rows, weight=4 * np.pi, fee="ERR"), blame=True)
     assert found["expected_value"][0] == pytest.approx(11, abs=0.7)
+
+
+def test_the_expected_time_mends_both_the_hour_and_the_day(model):
+    rows = with_cells(
+        orders(1, 5), placed=SUNDAY_NIGHT, shipped=SUNDAY_NIGHT + pd.Timedelta(days=2)
+    )
+    expected = model.score_table(rows, blame=True)["expected_value"][0]
+    assert expected.day_of_week < 5 and 8 <= expected.hour < 18
+
+
+@pytest.mark.parametrize("cities", [["Berlin"], ["Berlin", "Boston", "Tokyo"]])
+def test_summer_time_moves_no_opening_hours(cities):
+    table = logins(4000).query("city in @cities")
+    month = table["when"].str[5:7]
+    winter = table[table["when"] < "2022-03"]
+    model, summer = detector(winter, 0), table[month.isin(["06", "07"])]
+    hours = model._detection.preparation.apply(summer).table["when (hour)"]
+    assert set(hours) == set(range(9, 17))
+    if cities == ["Berlin"]:
+        in_utc = winter.assign(when=pd.to_datetime(winter["when"], utc=True))
+        assert np.array_equal(model.score_samples(in_utc), model.score_samples(winter))
 
 
 def test_the_rate_is_true_on_the_rows_of_a_later_year(model):

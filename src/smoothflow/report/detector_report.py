@@ -52,7 +52,9 @@ def detector_page(
     ]
     hint = f"{100 * model.contamination:g}% of ordinary rows are"
     tiles = [Tile("Flagged", f"{len(flagged) / len(rows):.2%}", hint)]
-    tiles += [Tile(r.capitalize(), f"{(scores['reason'] == r).sum():,}", "rows") for r in _REASONS]
+    for reason in _REASONS:
+        count = int((scores["reason"] == reason).sum())
+        tiles.append(Tile(reason.capitalize(), f"{count:,}", "row" if count == 1 else "rows"))
     return Page(
         title,
         [section for section in sections if section.blocks],

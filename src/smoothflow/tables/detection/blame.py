@@ -7,6 +7,7 @@ import pandas as pd
 
 from smoothflow.tables.detection.preparation import Prepared
 from smoothflow.tables.detection.strangeness import Judged
+from smoothflow.tables.models.column_model import ColumnModel
 from smoothflow.tables.parts import Array
 from smoothflow.tables.questions import scores
 
@@ -55,13 +56,20 @@ def blame_cells(
         rows, column = is_weighed & (culprits == index), model.schema.columns[index]
         name, cells = column.name, column.write(expected[rows])
         if (clock := owners.get(name)) is not None:
-            source = sources[clock.name]
+            source, wanted = sources[clock.name], {name: cells.to_numpy(float, na_value=np.nan)}
+            # Three on a Sunday morning needs both another hour and another day.
+            for other in sorted(
+                {clock.labels[cycle] for cycle in clock.cycles} & set(names) - {name}
+            ):
+                wanted[other] = _mended(
+                    model, values[rows], judged.extreme[rows], names.index(other)
+                )
             seconds = prepared.values[clock.name].to_numpy()[rows] / source.ticks
-            present, wanted = (
-                prepared.table[name].to_numpy()[rows],
-                cells.to_numpy(float, na_value=np.nan),
-            )
-            cells = source.write(source.ticks * clock.moved(seconds, name, present, wanted).round())
+            for label, goal in wanted.items():
+                present = prepared.table[label].to_numpy(float, na_value=np.nan)[rows]
+                moved = clock.moved(seconds, label, present, goal)
+                seconds = moved if label == name else np.where(np.isnan(moved), seconds, moved)
+            cells = source.write(source.ticks * seconds.round())
             name = clock.name
         elif name in sources:
             cells = sources[name].write(cells.to_numpy(float, na_value=np.nan))
@@ -72,3 +80,10 @@ def blame_cells(
         held[blamed == name] = table[name][blamed == name].to_numpy(dtype=object)
     answers = {"blamed_column": blamed, "blamed_value": held, "expected_value": best}
     return pd.DataFrame(answers, dtype=object).assign(surprise=surprises)
+
+
+def _mended(model: ColumnModel, values: Array, extreme: Array, index: int) -> Array:
+    """The value expected in a column of numbers where its cell is `extreme`, and NaN elsewhere."""
+    expected, rows = np.full(len(values), np.nan), extreme[:, index]
+    expected[rows] = scores.worst_cells(model, values[rows], np.array([index]))[2]
+    return np.asarray(model.schema.columns[index].write(expected).to_numpy(float, na_value=np.nan))

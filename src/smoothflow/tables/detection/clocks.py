@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -34,10 +35,10 @@ class Clock(Part):
         labels = {cycle: f"{self.name} ({cycle})" for cycle in self.cycles}
         return labels | ({"lag": f"{self.name} (days since {self.since})"} if self.since else {})
 
-    def columns(self, seconds: Mapping[str, Array]) -> dict[str, Array]:
-        """Those columns, from the times of all clocks."""
-        own = seconds[self.name]
-        found = {cycle: _slots(own, cycle, self.zone) for cycle in self.cycles}
+    def columns(self, seconds: Mapping[str, Array], shifts: Mapping[str, Array]) -> dict[str, Any]:
+        """Those columns, from the times of all clocks and the `shifts` to each row's local time."""
+        own, local = seconds[self.name], seconds[self.name] + shifts[self.name]
+        found = {cycle: pd.array(_slots(local, cycle, self.zone), "Int64") for cycle in self.cycles}
         if self.since:
             found["lag"] = (own - seconds[self.since]) / _DAY
         return {self.labels[part]: values for part, values in found.items()}

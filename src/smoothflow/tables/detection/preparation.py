@@ -16,6 +16,7 @@ from smoothflow.storage import stored
 from smoothflow.tables.detection.clocks import Clock, find_clocks, passes_with
 from smoothflow.tables.detection.fences import LARGEST_SHARE, number_fences, time_fences
 from smoothflow.tables.parts import Array, Part
+from smoothflow.tables.schema import zones
 from smoothflow.tables.schema.declarations import Declaration
 from smoothflow.tables.schema.inference import are_long_codes, may_be_serial_days, parse_as_declared
 from smoothflow.tables.schema.notation import remembered_spelling
@@ -35,12 +36,13 @@ class Source(SpelledNumbers):
     """A column of numbers or times, whose values beyond the `fences` are errors.
 
     If it tells the time, it has so many `ticks` in a second. Its `own_words`, such as "refused",
-    are too common to be errors, and count as gaps.
+    are too common to be errors, and count as gaps. Times from `many_zones` keep their clocks.
     """
 
     fences: Array
     ticks: float = 0.0
     own_words: list[str] = field(default_factory=list)
+    many_zones: bool = False
 
     def read_leniently(self, cells: pd.Series) -> tuple[Array, Array]:
         """The values, and the marks of the cells that cannot be read."""
@@ -48,6 +50,24 @@ class Source(SpelledNumbers):
         if self.own_words:
             marks[marks] = ~_as_words(cells[marks]).isin(self.own_words)
         return values, marks
+
+    def clock_shifts(self, cells: pd.Series, seconds: Array) -> Array:
+        """By how many seconds the clock in each cell is ahead of that of the column's zone.
+
+        Shops keep their hours when summer time begins, which a fit in winter cannot know. But a
+        time in UTC, or in a far zone, has only been converted.
+        """
+        if self.zone is None:
+            return np.zeros(len(cells))
+        parsed, known = self.parsed(cells.mask(np.isnan(seconds))), np.nan_to_num(seconds)
+        usual = zones.minutes_at(known, self.zone)
+        if parsed.offsets is None:
+            own = zones.minutes_at(known, zones.name_of_zone(parsed.values.dt.tz) or self.zone)
+        else:
+            codes, words = pd.factorize(parsed.offsets)
+            own = np.array([*map(zones.minutes_east, words), 0.0])[codes]
+        is_own_clock = self.many_zones | ((np.abs(own - usual) == 60) & (own != 0))
+        return np.asarray(60 * (own - usual) * is_own_clock)
 
     def is_outside(self, values: Array) -> Array:
         return np.asarray((values < self.fences[0]) | (values > self.fences[1]))
@@ -133,7 +153,7 @@ class Preparation(Part):
             raise ValueError(
                 f"The table lacks columns that the model needs: {', '.join(absent[:12])}"
             )
-        values, unreadable, outside, inside, seconds = {}, {}, {}, {}, {}
+        values, unreadable, outside, inside, seconds, shifts = {}, {}, {}, {}, {}, {}
         for source in self.sources:
             name = source.name
             values[name], unreadable[name] = source.read_leniently(table[name])
@@ -141,7 +161,8 @@ class Preparation(Part):
             inside[name] = np.where(outside[name], np.nan, values[name])
             if source.ticks:
                 seconds[name] = inside[name] / source.ticks
-        timed = {k: v for clock in self.clocks for k, v in clock.columns(seconds).items()}
+                shifts[name] = source.clock_shifts(table[name], seconds[name])
+        timed = {k: v for clock in self.clocks for k, v in clock.columns(seconds, shifts).items()}
 
         def with_numbers(numbers: Mapping[str, Array]) -> pd.DataFrame:
             new = {**numbers, **timed}
@@ -180,7 +201,8 @@ def _source(cells: pd.Series, declared: Declaration) -> tuple[Source, Array] | N
         fences[side] = fences[side] if bound is None else bound
     counts = _as_words(cells[is_unreadable]).value_counts()
     own_words = counts.index[counts > max(LARGEST_SHARE * len(cells), FEWEST_ROWS)].tolist()
-    source = Source(**facts, fences=fences, ticks=ticks, own_words=own_words)
+    facts |= {"own_words": own_words, "many_zones": parsed.offsets is not None}
+    source = Source(**facts, fences=fences, ticks=ticks)
     return source, np.where(source.is_outside(values), np.nan, values)
 
 

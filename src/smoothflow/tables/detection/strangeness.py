@@ -29,6 +29,8 @@ _WEIGHT_OF_SURPRISE = 2.5
 # About how many steps the median row lies from the very centre of the crowd.
 _MEDIAN_DISTANCE = 1.5
 _GREAT_SURPRISE = 4.0
+# One row in a hundred has an extreme cell by chance. Beside a mismatch, only a rarer one counts.
+_WILD_NATS = 7.0
 # In nats. Cells within about this much of the worst one add to a row's surprise.
 _SOFTNESS = 2.0
 _NATS_OF_ROOM = 1.5
@@ -42,13 +44,15 @@ _LEAST_STEPS = np.array([0.05, 0.5])
 class Judged(NamedTuple):
     """Each row's `strangeness`, whether it `is_far` out, and its `farthest` cell's column.
 
-    That cell `is_unheard_of` if no other could excuse it, as with a new word.
+    That cell `is_unheard_of` if no other could excuse it, as with a new word. `extreme` marks the
+    cells that are out of the ordinary in their own column.
     """
 
     strangeness: Array
     is_far: Array
     farthest: Array
     is_unheard_of: Array
+    extreme: Array
 
 
 @stored("detector_judge")
@@ -102,21 +106,25 @@ class Judge(Part):
     def __call__(self, model: ColumnModel, values: Array) -> Judged:
         found = self.crowd.distances(model.schema, values)
         cells = model.cell_scores(values) - self.units.of_cells(model.schema, values)
-        nats = np.maximum(_soft_maximum(self.usual_cells - cells), _least_surprise(model, values))
-        views = np.column_stack([found.crowd, nats])
+        nats = self.usual_cells - cells
+        surprise = np.maximum(_soft_maximum(nats), _least_surprise(model, values))
+        views = np.column_stack([found.crowd, surprise])
         distance, surprise = ((views - self.medians) / self.steps).T
         farthest = np.argmax(found.cells + 1e3 * found.extreme, axis=1)
         return Judged(
             strangeness=_combined(distance, surprise),
-            is_far=self._is_far(found, surprise),
+            is_far=self._is_far(found, nats, surprise),
             farthest=farthest,
             is_unheard_of=np.any(found.extreme & (found.cells >= UNHEARD_OF), axis=1),
+            extreme=found.extreme,
         )
 
-    def _is_far(self, found: Distances, surprise: Array) -> Array:
-        """Marks the rows with an extreme cell, or with many outer ones that do go together."""
-        is_outer = (found.cells.sum(axis=1) > self.far) & (surprise < _GREAT_SURPRISE)
-        return np.asarray(found.extreme.any(axis=1) | is_outer)
+    def _is_far(self, found: Distances, nats: Array, surprise: Array) -> Array:
+        """Marks the rows with a wild cell, outer ones that go together, or no surprise."""
+        is_outer = found.extreme.any(axis=1) | (found.cells.sum(axis=1) > self.far)
+        is_wild = found.extreme & ((nats > _WILD_NATS) | (found.cells >= _WILD_NATS * 2))
+        go_together = _soft_maximum(nats) < self.medians[1] + _GREAT_SURPRISE * self.steps[1]
+        return np.asarray(is_wild.any(axis=1) | (is_outer & go_together) | (surprise <= 1))
 
 
 def _combined(distance: Array, surprise: Array) -> Array:
