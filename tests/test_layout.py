@@ -10,6 +10,7 @@ ORDER = [
     "cli",
     "__init__",
     "jobs",
+    "inference",
     "report",
     "diagnostics",
     "adapters",

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from smoothflow import adapters as adapters
     from smoothflow import diagnostics as diagnostics
     from smoothflow import images as images
+    from smoothflow import inference as inference
     from smoothflow import jobs as jobs
     from smoothflow import lattice as lattice
     from smoothflow import layers as layers
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from smoothflow.flows.whitening import whitening_flow as whitening_flow
     from smoothflow.images import bits_per_dim as bits_per_dim
     from smoothflow.images import image_flow as image_flow
+    from smoothflow.inference import infer as infer
     from smoothflow.kernels import use_kernels as use_kernels
     from smoothflow.lattice import lattice_flow as lattice_flow
     from smoothflow.layers import Layer as Layer
@@ -83,6 +85,8 @@ _HOMES = {
     "read_radial": "flows.radial_reading",
     "importance_sample": "sampling",
     "metropolis": "sampling",
+    "infer": "inference",
+    "inference": "inference",
     "fit": "training",
     "fit_energy": "training",
     "lattice_flow": "lattice",

@@ -9,7 +9,7 @@ from support import perturbed
 import smoothflow as sf
 from smoothflow.layers.decenter import Decenter
 from smoothflow.sampling.target import Target
-from smoothflow.training.energy.funnels import find_funnels
+from smoothflow.layers.shrinkage import Shrinkage
 from smoothflow.training.energy.objective import EnergyObjective
 from smoothflow.training.energy.phases import Phases
 
@@ -79,17 +79,71 @@ def test_a_funnel_is_straightened_and_survives_saving(tmp_path):
     assert torch.equal(sf.load(tmp_path / "flow.safetensors")(points), flow(points))
 
 
-def test_gradients_give_a_hierarchy_exactly():
-    centre, hub, *noise = torch.randn(5, 400, dtype=torch.float64)
-    x = torch.stack([centre, hub, *(centre + hub.exp() * each for each in noise)], 1)
-    x.requires_grad_()
-    offsets = (x[:, 2:] - x[:, :1]) / x[:, 1:2].exp()
-    energy = unit_energy(x[:, :2]) + unit_energy(offsets) + 3 * x[:, 1]
-    layer = find_funnels(x.detach(), torch.autograd.grad(energy.sum(), x)[0])
-    assert layer.hubs == [1]
-    assert torch.allclose(layer(x)[0][:, 2:], offsets, atol=0.01)
-    plain = torch.randn(400, 5, dtype=torch.float64)
-    assert find_funnels(plain, plain) is None
+def test_groups_are_non_centred_only_where_their_prior_outweighs_their_data():
+    errors = torch.tensor([0.1, 0.1, 1.0, 1.0, 30.0, 30.0], dtype=torch.float64)
+    seen = torch.tensor([0.1, 0.0, 1.0, -1.0, 20.0, -9.0], dtype=torch.float64)
+
+    def energy(x):
+        centre, log_spread, groups = x[:, :1], x[:, 1:2], x[:, 2:]
+        prior = unit_energy((groups - centre) / log_spread.exp()) + 6 * x[:, 1]
+        return unit_energy(x[:, :2]) + prior + unit_energy((groups - seen) / errors)
+
+    flow = affine_flow(8)
+    result = fitted(flow, energy, 0)
+    (layer,) = (each for each in flow.layers if isinstance(each, Shrinkage))
+    assert sorted(layer.hubs) == [0, 1] and result.ess > 0.6
+    # The groups integrate in closed form, and the hubs on a grid.
+    centre, log_spread = torch.cartesian_prod(*[torch.linspace(-7, 7, 701).double()] * 2).T
+    variances = (2 * log_spread[:, None]).exp() + errors**2
+    terms = (seen - centre[:, None]) ** 2 / variances + (variances / errors**2).log() - LOG_TAU
+    log_mass = -(terms.sum(1) + centre**2 + log_spread**2) / 2
+    assert agrees((result.log_z, result.log_z_error), log_mass.logsumexp(0) + 2 * math.log(0.02))
+    assert agrees(result.expectation(lambda x: x[:, 1]), log_mass.softmax(0) @ log_spread)
+
+
+def test_a_plain_coupling_flow_holds_far_modes_from_its_first_step(tmp_path):
+    flow = sf.coupling_flow(4, layers=3, hidden=(8,), seed=0)
+    result = fitted(flow, two_wells(), 5, learning_rate=None)
+    assert result.ess > 0.85 and agrees(result.expectation(lambda x: x[:, 0] < 0), 0.2)
+    assert agrees((result.log_z, result.log_z_error), 2 * LOG_TAU)
+    sf.save(flow, tmp_path / "flow.safetensors")
+    points = result.samples[:50]
+    assert torch.equal(sf.load(tmp_path / "flow.safetensors")(points), flow(points))
+
+
+def test_tempering_finds_both_of_two_swapped_modes():
+    times = torch.linspace(0, 6.28, 40, dtype=torch.float64)
+    wave = 0.8 * torch.sin(1.05 * times) + 0.4 * torch.sin(4.2 * times)
+
+    def energy(x):
+        model = (x[:, ::2, None] * torch.sin(x[:, 1::2, None] * times)).sum(1)
+        return unit_energy((model - wave) / 0.2)
+
+    result = fitted(affine_flow(4), energy, 0, bounds=[(0, 2), (0.1, 15)] * 2)
+    assert agrees(result.expectation(lambda x: x[:, 1] < x[:, 3]), 0.5)
+
+
+def test_units_from_tiny_to_huge_need_no_rescaling():
+    units = torch.tensor([1e-30, 1e30, 1e-30], dtype=torch.float64)
+
+    def energy(x):
+        x = x / units
+        return unit_energy((x[:, :2] - 3) / 0.1) - 19 * x[:, 2].log() + x[:, 2]
+
+    result = fitted(affine_flow(3), energy, 0, bounds={2: (0, None)})
+    assert agrees(result.expectation(lambda x: x / units), [3.0, 3.0, 20.0])
+    log_z = LOG_TAU + math.lgamma(20) + math.log(0.01 * 1e-30)
+    assert result.ess > 0.8 and agrees((result.log_z, result.log_z_error), log_z)
+
+
+def test_an_exception_of_the_user_is_not_taken_for_a_forbidden_point():
+    def energy(x):
+        if (x > 6).any():
+            raise ValueError("beyond my table")
+        return unit_energy(x)
+
+    with pytest.raises(ValueError, match="beyond my table"):
+        sf.fit_energy(affine_flow(1), energy, max_steps=1, seed=0)
 
 
 def test_both_wells_get_their_weights():
@@ -180,7 +234,9 @@ def test_the_fixed_layers_keep_the_contract():
     funnel.shift.normal_()
     funnel.slopes.normal_(0, 0.3)
     bounded = sf.layers.Bounded([(-9, 8), (-9, None), (None, 9), None])
-    for layer in (funnel, bounded):
+    shrinkage = Shrinkage(4, hubs=[3, 1])
+    shrinkage.coefficients.normal_(0, 0.3)
+    for layer in (funnel, shrinkage, bounded):
         assert sf.check(layer)
 
 

@@ -16,6 +16,8 @@ _PACKAGES = (
     "training",
     "lattice",
     "images",
+    "inference.run",
+    "inference.posterior",
     "tables.detector",
     "tables.regressor",
     "tables.classifier",

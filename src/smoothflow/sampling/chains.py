@@ -138,7 +138,7 @@ def metropolis(
     coverage = measure_coverage(target, drawn, symmetries, generator) if check else None
     messages = [
         *(coverage.warnings if coverage else []),
-        *weight_warnings(weights, tail_index(weights)),
+        *weight_warnings(weights, tail_index(weights), drawn.samples),
         *drawn.warnings,
     ]
     warn(messages)

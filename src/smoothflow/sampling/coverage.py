@@ -10,8 +10,20 @@ from torch import Tensor
 from smoothflow.flows.flow import Flow
 from smoothflow.randomness import make_generator
 from smoothflow.sampling.energy import EnergyFunction, show_point
+from smoothflow.sampling.latent import unreached_mass
 from smoothflow.sampling.proposals import Proposals, propose
-from smoothflow.sampling.search import Survey, dispersed_starts, forgiving_potential, survey
+from smoothflow.sampling.search import (
+    MOST_SCREENED,
+    MOST_TEMPERED_FEATURES,
+    Deadline,
+    Survey,
+    dispersed_starts,
+    forgiving_potential,
+    never,
+    survey,
+    tempered_starts,
+)
+from smoothflow.sampling.tails import where_in_x
 from smoothflow.sampling.target import Target
 from smoothflow.sampling.walkers import Walkers
 
@@ -22,6 +34,8 @@ _KNOWN_DRAWS = 512
 _CONTROL_CHAINS = 8
 _LOCAL_DRAWS = 64
 _LEAST_MISSED_MASS = 0.002
+# A tail next to the draws moves a mean far less than a mode of the same mass does.
+LEAST_MISSED_TAIL = 0.01
 _LEAST_MISSED_IMAGES = 0.02
 
 
@@ -70,8 +84,11 @@ def measure_coverage(
     drawn: Proposals,
     symmetries: Sequence[Symmetry] | None,
     generator: torch.Generator,
+    *,
+    is_explored: bool = False,
+    is_late: Deadline = never,
 ) -> Coverage:
-    """The check, given draws of the flow."""
+    """The check, given draws of the flow. It is shorter for a target that `is_explored` already."""
     if len(drawn.samples) < _KNOWN_DRAWS:
         drawn = propose(target, _KNOWN_DRAWS, generator)
     limit = max(drawn.log_z + math.log(100), float(drawn.log_weights.max()) + 1)
@@ -81,16 +98,22 @@ def measure_coverage(
     maps = [symmetries] if callable(symmetries) else list(symmetries)
     images = tuple(_missed_images(target, known, each, limit) for each in maps)
 
-    chains = 64 if target.size <= 128 else 24
+    chains = 64 if target.size <= 128 and not is_explored else 24
+    if is_explored and target.size <= MOST_TEMPERED_FEATURES:
+        chains = 8
     # The spread of the flow's draws, which is defined even if just one of them is allowed.
     spread = target.from_data(drawn.samples[:_KNOWN_DRAWS])[0].std(0)
     if len(known) < _CONTROL_CHAINS:
         known = torch.cat([known.repeat(_CONTROL_CHAINS, 1), known + spread])
     potential = forgiving_potential(target, need_gradient=False)
-    starts = torch.cat(
-        [known[:_CONTROL_CHAINS], dispersed_starts(potential, known, chains, generator)]
-    )
-    found = survey(Walkers.at(starts, spread, potential), potential, generator)
+    screened = MOST_SCREENED // 8 if is_explored else MOST_SCREENED
+    starts = [
+        known[:_CONTROL_CHAINS],
+        dispersed_starts(potential, known, chains, generator, screened),
+    ]
+    if not is_explored:
+        starts.append(tempered_starts(target, known, generator, is_late))
+    found = survey(Walkers.at(torch.cat(starts), spread, potential), potential, generator, is_late)
     stranded, mass = _judge(target, found, drawn.log_z, limit, generator)
     points = target.to_data(found.states[:, stranded].flatten(0, 1))
 
@@ -102,21 +125,31 @@ def measure_coverage(
     ]
     if found.runs_away():
         messages.append("Markov chains ran off to infinity: exp(−energy) may have no integral.")
-    elif mass > _LEAST_MISSED_MASS:
-        where = f", near x = {show_point(points[-1])}" if len(points) else " in the tails"
+    elif mass > _LEAST_MISSED_MASS and len(points):
         messages.append(
-            f"{'Mode collapse: the' if len(points) else 'The'} flow misses roughly "
-            f"{100 * mass:.2g}% of the probability{where}. The ESS and the error bars do not "
-            "show this.".replace("1e+02", "100")
+            f"Mode collapse: the flow misses roughly {as_percent(mass)} of the probability, near "
+            f"x = {show_point(points[-1])}. The ESS and the error bars do not show this."
+        )
+    elif len(target.shape) == 1 and not is_late():
+        beyond, unreached = unreached_mass(target, drawn, potential, generator, is_late)
+        if beyond > mass:
+            mass, points = beyond, target.to_data(unreached)
+    if not messages and mass > LEAST_MISSED_TAIL:
+        where = where_in_x(target.from_data(points)[0], known) if len(points) else "in the tails"
+        messages.append(
+            f"The flow misses roughly {as_percent(mass)} of the probability, {where}. The ESS and "
+            "the error bars do not show this. Train longer."
         )
     share = float(stranded[_CONTROL_CHAINS:].double().mean())
-    return Coverage(chains, share, mass, images, points, messages)
+    return Coverage(len(stranded) - _CONTROL_CHAINS, share, mass, images, points, messages)
+
+
+def as_percent(share: float) -> str:
+    return f"{share:.0%}" if share > 0.095 else f"{share:.1%}"
 
 
 def _log_weights(target: Target, u: Tensor, values: Tensor) -> Tensor:
-    # A point so far out that the flow overflows on it is one that the flow never draws.
-    log_prob = target.log_prob(u).nan_to_num(-math.inf, neginf=-math.inf)
-    return torch.where(values.isfinite(), -values - log_prob, -math.inf)
+    return torch.where(values.isfinite(), -values - target.log_prob(u), -math.inf)
 
 
 def _missed_images(target: Target, known: Tensor, symmetry: Symmetry, limit: float) -> float:

@@ -24,7 +24,15 @@ _SIGNS_OF_ONE_POINT = ("Boolean value of Tensor", "only one element", "converted
 
 
 class EnergyError(ValueError):
-    """An energy function that breaks its contract."""
+    """An energy or a likelihood that breaks its contract, as by returning NaN or a wrong shape.
+
+    Example:
+        >>> try:
+        ...     sf.fit_energy(sf.coupling_flow(2), lambda x: x.sum())
+        ... except sf.EnergyError as error:
+        ...     print(str(error)[:42])
+        the energy must return one value per point
+    """
 
 
 class Energy:
@@ -47,7 +55,8 @@ class Energy:
         """The energies of `x`.
 
         A search visits wild points, at which a sound model overflows or a Cholesky factor fails.
-        It asks to be `lenient`, and such points then count as forbidden.
+        It asks to be `lenient`, and such points then count as forbidden. An exception that the
+        user's own code raises is never taken for that.
         """
         if lenient:
             values = self._surviving(x)
@@ -75,9 +84,9 @@ class Energy:
     def _surviving(self, x: Tensor) -> Tensor:
         try:
             return self._evaluate(x)
-        except EnergyError:
-            raise
-        except (ValueError, torch.linalg.LinAlgError):
+        except Exception as error:
+            if not is_numerical_failure(error):
+                raise
             if len(x) == 1:
                 return x.new_full((1,), math.nan)
             return torch.cat([self._surviving(half) for half in x.chunk(2)])
@@ -118,10 +127,21 @@ class Energy:
         return values
 
 
+def is_numerical_failure(error: Exception) -> bool:
+    """Whether PyTorch refused the numbers of a point, as in a singular matrix or a scale of 0."""
+    if isinstance(error, ValueError):
+        return _raised_in(error).startswith("torch.distributions") and "but found" in str(error)
+    return isinstance(error, torch.linalg.LinAlgError)
+
+
 def _is_numpy_call(error: Exception) -> bool:
     """Whether a NumPy function choked on its arguments, as np.sum does on a tensor."""
+    return isinstance(error, TypeError) and _raised_in(error).startswith("numpy.")
+
+
+def _raised_in(error: Exception) -> str:
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    return isinstance(error, TypeError) and frame.f_globals.get("__name__", "").startswith("numpy.")
+    return frame.f_globals.get("__name__", "")
 
 
 def require_gradient(values: Tensor, gradient: Tensor | None) -> None:

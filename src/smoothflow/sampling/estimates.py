@@ -86,6 +86,14 @@ def weighted(values: Tensor, weights: Tensor) -> Tensor:
     return torch.where(weights > 0, values * weights, 0.0)
 
 
+def resampled(log_weights: Tensor, count: int, generator: torch.Generator) -> Tensor:
+    """`count` rows, drawn by their weights with as few repeats as can be, in random order."""
+    offset = torch.rand((), generator=generator, dtype=torch.float64)
+    totals = log_weights.softmax(0).cumsum(0)
+    marks = (torch.arange(count) + offset) / count * totals[-1]
+    return torch.searchsorted(totals, marks, right=True)[torch.randperm(count, generator=generator)]
+
+
 def autocorrelation_times(series: Tensor) -> Tensor:
     """τ = 1 + 2 Σ ρ for each component of `(chains, draws, components)`.
 

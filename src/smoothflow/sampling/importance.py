@@ -18,6 +18,7 @@ from smoothflow.sampling.estimates import (
     estimate,
     evaluate,
     jackknife,
+    resampled,
     warn,
     weighted,
 )
@@ -90,12 +91,9 @@ class ImportanceSample:
 
     def resample(self, n: int, *, seed: int | None = None) -> Tensor:
         """`n` equally weighted draws. Systematic resampling repeats as few as it can."""
-        generator = make_generator(seed)
-        offset = torch.rand((), generator=generator, dtype=torch.float64)
-        totals = self.weights.cumsum(0)
-        marks = (torch.arange(require_count("n", n)) + offset) / n * totals[-1]
-        chosen = torch.searchsorted(totals, marks, right=True)
-        return self.samples[chosen[torch.randperm(n, generator=generator)]]
+        return self.samples[
+            resampled(self.log_weights, require_count("n", n), make_generator(seed))
+        ]
 
 
 def weighted_mean(values: Tensor, weights: Tensor) -> tuple[Estimate, Tensor]:
@@ -133,10 +131,16 @@ def importance_sample(
     ess = min(1.0, float(1 / (n * weights.square().sum())))
     index = tail_index(weights)
     coverage = measure_coverage(target, drawn, symmetries, generator) if check else None
-    messages = [*(coverage.warnings if coverage else []), *weight_warnings(weights, index)]
+    messages = [
+        *(coverage.warnings if coverage else []),
+        *weight_warnings(weights, index, drawn.samples),
+    ]
     messages += drawn.warnings
     warn(messages)
     error = math.sqrt((1 / ess - 1) / (n - 1))
+    if coverage is not None and not coverage.collapsed:
+        # Too little to warn of, but the weights cannot show it.
+        error = math.hypot(error, coverage.missed_mass)
     return ImportanceSample(
         drawn.samples, drawn.log_weights, ess, drawn.log_z, error, index, coverage, messages
     )

@@ -55,8 +55,26 @@ def heavy_components(terms: Tensor) -> Tensor:
     return heavy
 
 
-def weight_warnings(weights: Tensor, index: float) -> list[str]:
-    """What is wrong with weights that sum to one."""
+def outlying_column(odd: Tensor, usual: Tensor) -> tuple[int, str]:
+    """The column in which the `odd` rows stand out most from the `usual` ones, and on what side."""
+    low, middle, high = usual[:: 1 + len(usual) // 4096].quantile(
+        usual.new_tensor([0.16, 0.5, 0.84]), 0
+    )
+    offsets = odd - middle
+    # Each side has its own spread, so that a long tail does not hide the other.
+    scores = (offsets / torch.where(offsets > 0, high - middle, middle - low)).nan_to_num(0.0)
+    column = int(scores.abs().median(0).values.argmax())
+    return column, "high" if scores[:, column].median() > 0 else "low"
+
+
+def where_in_x(odd: Tensor, usual: Tensor) -> str:
+    """Words such as "where x[3] is low", for rows of free points."""
+    column, side = outlying_column(odd, usual)
+    return f"where x[{column}] is {side}"
+
+
+def weight_warnings(weights: Tensor, index: float, points: Tensor) -> list[str]:
+    """What is wrong with the weights of these points. They sum to one."""
     effective = float(1 / weights.square().sum())
     if effective < min(FEWEST_EFFECTIVE_DRAWS, len(weights) / 2):
         return [
@@ -64,8 +82,11 @@ def weight_warnings(weights: Tensor, index: float) -> list[str]:
             "dominate, so values and error bars are unreliable. Train longer, or draw more."
         ]
     if has_heavy_tail(weights, index):
+        rows = points.flatten(1)
+        heaviest = rows[weights.topk(5).indices.to(rows.device)]
+        where = where_in_x(heaviest.cpu().double(), rows[:4096].cpu().double())
         return [
-            f"The weights have a heavy tail (Pareto k = {index:.2f}), so values and error bars are "
-            "unreliable. Train longer, or give the flow a Student-t base."
+            f"The weights have a heavy tail (Pareto k = {index:.2f}) {where}, so values and error "
+            "bars are unreliable. Train longer, or give the flow a Student-t base."
         ]
     return []

@@ -7,6 +7,8 @@ from dataclasses import dataclass, fields
 import torch
 from torch import Tensor
 
+from smoothflow.flows.mixture import GaussianMixture
+
 Potential = Callable[[Tensor], tuple[Tensor, Tensor]]
 
 # A full metric costs one gradient per feature at each measurement, and D² numbers per chain.
@@ -40,6 +42,15 @@ class Walkers:
             factor = factor.diag_embed()
         step = position.new_full((len(position),), position.shape[1] ** -0.25)
         return cls(position, *potential(position), factor, step)
+
+    @classmethod
+    def within(cls, mixture: GaussianMixture, position: Tensor, potential: Potential) -> "Walkers":
+        """Chains that each take their metric from the nearest component of a float64 mixture."""
+        walkers = cls.at(position, position.new_ones(()), potential)
+        owners = mixture.joint_log_prob(position).nan_to_num(-math.inf).argmax(1)
+        factors = mixture.factors if walkers.is_dense else mixture.factors.norm(dim=2)
+        walkers.factor = factors[owners]
+        return walkers
 
     def tensors(self) -> dict[str, Tensor]:
         return {each.name: getattr(self, each.name) for each in fields(self)}

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from smoothflow.atomic import PathLike
 from smoothflow.devices import Device, open_device
 from smoothflow.flows.flow import Flow
+from smoothflow.flows.mixture import GaussianMixture
 from smoothflow.layers.bounded import Bounds
 from smoothflow.randomness import make_generator
 from smoothflow.sampling.energy import EnergyError, EnergyFunction
@@ -19,22 +20,18 @@ from smoothflow.sampling.target import Target
 from smoothflow.sampling.walkers import Walkers
 from smoothflow.storage import ModelFileError, with_prefix
 from smoothflow.training.checkpoint import read_objective_state
+from smoothflow.training.energy.exploration import explore_energy
+from smoothflow.training.energy.inputs import add_bounds, check_gradient, free_points
 from smoothflow.training.energy.objective import EnergyObjective
 from smoothflow.training.energy.phases import Phases, Stage
-from smoothflow.training.energy.start import (
-    add_bounds,
-    check_gradient,
-    explore_energy,
-    free_points,
-    initialize,
-)
+from smoothflow.training.energy.preparation import Plan, apply_plan, make_plan, start_walkers
 from smoothflow.training.likelihood import default_learning_rate
 from smoothflow.training.loop import Settings, train
 from smoothflow.training.process_group import current_processes, unwrapped
 from smoothflow.training.result import FitResult
 from smoothflow.validation import require_count, require_positive
 
-_MOST_WALKERS = 128
+MOST_WALKERS = 128
 _EXPLORING_SHARE = 0.4
 # Beyond this width the eigenbases cost more time than their better steps save.
 _WIDEST_FOR_SOAP = 512
@@ -127,18 +124,26 @@ def fit_energy(
     saved = read_objective_state(checkpoint)
     if saved is not None:
         _require_same_energy(target, saved, checkpoint)
-        kept = {name: saved[name] for name in ("probes", "probe_values", "rows", "noise")}
-        tensors = with_prefix(saved, "walkers.")
-        walkers = Walkers(**tensors) if tensors else None
+        plan = with_prefix(saved, "plan.")
     else:
         seconds = _EXPLORING_SHARE * (max_seconds or math.inf)
-        walkers, kept = _begin(target, explore, start, reference, batch_size, generator, seconds)
-        draws = (defaults["validation_draws"],)
-        kept["noise"] = flow.base.sample(draws, target.device_generator(generator)).detach().cpu()
-        walkers, kept = processes.agree((walkers, kept))
-    if len(kept["rows"]):
-        initialize(flow, energy, kept["rows"])
+        plan = processes.agree(
+            _begin(target, explore, start, reference, batch_size, generator, seconds)
+        )
+    if len(plan["rows"]):
+        apply_plan(flow, plan)
         target = Target(flow, energy)
+    set_defensive(flow, False)
+    if saved is not None:
+        noise, tensors = saved["noise"], with_prefix(saved, "walkers.")
+        walkers = Walkers(**tensors) if tensors else None
+    else:
+        count = min(batch_size, MOST_WALKERS)
+        walkers = start_walkers(target, plan, count, generator) if explore else None
+        noise = flow.base.sample(
+            (defaults["validation_draws"],), target.device_generator(generator)
+        )
+        walkers, noise = processes.agree((walkers, noise.detach().cpu()))
 
     objective = EnergyObjective(
         target=target,
@@ -149,8 +154,8 @@ def fit_energy(
         walkers=walkers,
         reference=None if reference is None else target.to_inner(reference)[0],
         reference_weight=reference_weight,
-        validation_noise=kept["noise"].to(flow.device, flow.dtype),
-        kept=kept,
+        validation_noise=noise.to(flow.device, flow.dtype),
+        kept={"noise": noise, **{f"plan.{name}": each for name, each in plan.items()}},
         steps_per_check=defaults["steps_per_check"],
     )
     settings = replace(settings, data=[reference], spent_seconds=time.perf_counter() - began)
@@ -158,6 +163,13 @@ def fit_energy(
         return train(flow, objective, settings)
     finally:
         phases.release()
+        set_defensive(flow, True)
+
+
+def set_defensive(flow: Flow, defensive: bool) -> None:
+    """Turn the wide tails of a mixture on or off. Training would bend the flow to undo them."""
+    if isinstance(flow.base, GaussianMixture):
+        flow.base.defensive.fill_(defensive)
 
 
 def _defaults(flow: Flow, has_budget: bool) -> dict[str, Any]:
@@ -188,17 +200,23 @@ def _begin(
     batch_size: int,
     generator: torch.Generator,
     seconds: float,
-) -> tuple[Walkers | None, dict[str, Tensor]]:
-    """Try the energy and explore it. Returns the walkers, and what else a resumed run needs."""
+) -> Plan:
+    """Try the energy and explore it. The plan also holds points by which to know it again."""
+    began = time.perf_counter()
+
+    def used() -> float:
+        return (time.perf_counter() - began) / seconds
+
     # A batch as long as the event would hide a function that reads x[0] for x[:, 0].
     count = 7 if target.shape[0] == 5 else 5
     check_gradient(target, target.draw(count, generator)[0], generator)
-    walkers, rows = None, torch.empty(0, target.size, dtype=torch.float64)
+    plan = {"rows": torch.empty(0, target.size, dtype=torch.float64)}
     if explore:
-        walkers, rows = explore_energy(
-            target, reference if start is None else start, generator, seconds
-        )
-        walkers = walkers.take(torch.arange(min(batch_size, _MOST_WALKERS)) % len(walkers.value))
+        # A third of the time is left for the plan.
+        origin = reference if start is None else start
+        found = explore_energy(target, origin, generator, lambda: 1.5 * used())
+        plan = make_plan(target, found, generator, lambda: used() > 1)
+    rows = plan["rows"]
     if reference is not None:
         rows = torch.cat([rows, reference[:: max(1, len(reference) // 2048)]])
     probes = rows if len(rows) else target.draw(4 * batch_size, generator)[0]
@@ -207,15 +225,18 @@ def _begin(
         raise EnergyError("the energy is +inf wherever it was tried: give bounds, or a start")
     if len(probes) > 1:
         target.energy.require_separate_rows(target.to_data(probes))
-    return walkers, {"probes": probes, "probe_values": target.values(probes), "rows": rows}
+    return plan | {"probes": probes, "probe_values": target.values(probes), "rows": rows}
 
 
 def _require_same_energy(target: Target, saved: dict[str, Tensor], path: PathLike | None) -> None:
     if (
-        "probes" not in saved
-        or saved["probes"].shape[1] != target.size
+        "plan.probes" not in saved
+        or saved["plan.probes"].shape[1] != target.size
         or not torch.allclose(
-            target.values(saved["probes"], lenient=True), saved["probe_values"], 1e-6, 1e-4
+            target.values(saved["plan.probes"], lenient=True),
+            saved["plan.probe_values"],
+            1e-6,
+            1e-4,
         )
     ):
         raise ModelFileError(f"{path} is the checkpoint of another energy: delete or rename it")

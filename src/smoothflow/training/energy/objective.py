@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from smoothflow.sampling.energy import EnergyError, show_point
-from smoothflow.sampling.search import forgiving_potential
+from smoothflow.sampling.search import forgiving_potential, seen_through
 from smoothflow.sampling.target import Target
-from smoothflow.sampling.walkers import Walkers
+from smoothflow.sampling.walkers import Potential, Walkers
 from smoothflow.training.energy.phases import Phases
 from smoothflow.training.objective import Objective
 
@@ -30,6 +30,7 @@ class EnergyObjective(Objective):
     batch_size: int
     path_gradients: bool
     walkers: Walkers | None
+    """Markov chains in the inner coordinates, where funnels are straight."""
     reference: Tensor | None
     reference_weight: float
     validation_noise: Tensor
@@ -40,7 +41,7 @@ class EnergyObjective(Objective):
     forbidden_share: float = 0.0
 
     def __post_init__(self) -> None:
-        self.flow, self.potential = self.target.inner, forgiving_potential(self.target)
+        self.flow, self.potential = self.target.inner, inner_potential(self.target)
 
     @property
     def is_opening(self) -> bool:
@@ -87,7 +88,9 @@ class EnergyObjective(Objective):
             points = y.detach().requires_grad_()
             scored, held = self._score_with_walkers(points)
             if self.walkers:
-                total = total + self._jump(self.walkers, points, scored, held, losses, values)
+                total = total + self._jump(
+                    self.walkers, points, scored, held, losses, values, gradient
+                )
             if has_wall:
                 # Moving a draw cannot feel a wall, so the loss acts on the draws' densities.
                 advantages = _advantages(losses + (beta - 1) * values.nan_to_num(posinf=0.0))
@@ -124,7 +127,7 @@ class EnergyObjective(Objective):
             return self.flow(points), points.new_empty(0)
         if self.steps % _STEPS_PER_HMC_STEP == 0:
             self.walkers.hmc_step(self.potential, _LEAPFROG_STEPS, self.generator, adapt=False)
-        scored = self.flow(torch.cat([points, self.target.to_inner(self.walkers.position)[0]]))
+        scored = self.flow(torch.cat([points, self.target.for_flow(self.walkers.position)]))
         return scored[: len(points)], scored[len(points) :]
 
     def _jump(
@@ -135,6 +138,7 @@ class EnergyObjective(Objective):
         held: Tensor,
         losses: Tensor,
         values: Tensor,
+        gradient: Tensor,
     ) -> Tensor:
         """Offer each walker a draw of the flow, and return the loss −E_p log q on the walkers.
 
@@ -143,13 +147,12 @@ class EnergyObjective(Objective):
         average, and cancels every accepted pair, so the noise vanishes as the flow becomes exact.
         """
         count = len(held)
-        u = self.target.from_inner(points.detach()[:count])[0]
-        scaling = self.target.to_inner(walkers.position)[1]
-        own = held.detach().cpu().double() + scaling + walkers.value
+        y = points.detach()[:count].cpu().double().flatten(1)
+        own = held.detach().cpu().double() + walkers.value
         chance = (own - losses[:count]).nan_to_num(-math.inf).clamp(max=0).exp()
         accepted = torch.rand(count, generator=self.generator) < chance
         if accepted.any():
-            walkers.move(accepted, u, *self.potential(u))
+            walkers.move(accepted, y, values[:count], gradient[:count].cpu().double().flatten(1))
         return ((1 - chance).to(held) * (scored[:count] - held)).mean()
 
     def _require_sound_gradient(self, y: Tensor, values: Tensor, gradient: Tensor) -> None:
@@ -161,6 +164,11 @@ class EnergyObjective(Objective):
                 f"the energy's gradient is NaN at x = {show_point(x)}, where its value is finite: "
                 "keep the arguments of sqrt, log and powers valid in both branches of torch.where"
             )
+
+
+def inner_potential(target: Target) -> Potential:
+    """The energy of flat inner points, for chains."""
+    return seen_through(forgiving_potential(target), target.from_inner)
 
 
 def _softened(losses: Tensor, margin: float) -> Tensor:
