@@ -11,7 +11,6 @@ from pathlib import Path
 from energy_problems import PROBLEMS
 
 import smoothflow as sf
-from smoothflow.jobs.energy import family_for_energies
 from smoothflow.report.energy_sections import with_error
 
 
@@ -32,7 +31,7 @@ def main() -> None:
 
 def run(name: str, seed: int, options: argparse.Namespace) -> None:
     problem = PROBLEMS[name]()
-    small = {"layers": 4, "hidden": (64, 64), "family": family_for_energies()}
+    small = {"layers": 4, "hidden": (64, 64)}
     design = small if options.small else {}
     if options.heavy_tails:
         design["base"] = sf.StudentT(problem.features, degrees=3, learn=True)

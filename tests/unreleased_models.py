@@ -3,10 +3,13 @@
 A release moves each into saved_models.py, which writes its file.
 """
 
+from inference_support import PRIOR, QUICK, log_likelihood
 from support import perturbed
 from table_support import crossed_gaps, fitted, houses, logins
 
 import smoothflow as sf
+from smoothflow.flows import GaussianMixture
+from smoothflow.layers.shrinkage import Shrinkage
 
 
 def classifier():
@@ -14,7 +17,17 @@ def classifier():
     return sf.FlowClassifier(max_steps=1).fit(table, table.index % 3)
 
 
+def posterior():
+    return sf.infer(log_likelihood, PRIOR, **QUICK)
+
+
+def hierarchical_flow():
+    return sf.Flow(GaussianMixture(3, 2), [Shrinkage(3, hubs=[1])])
+
+
 MAKERS = {
+    "posterior": posterior,
+    "hierarchical_flow": hierarchical_flow,
     "posed-radial": lambda: perturbed(sf.radial_flow(2, smooth_centre=True)),
     "local-image": lambda: perturbed(sf.image_flow((2, 2, 3), design="local", hidden=2), 0.05),
     "houses": lambda: fitted(houses(0, 600)),

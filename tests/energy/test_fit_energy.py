@@ -8,8 +8,8 @@ from support import perturbed
 
 import smoothflow as sf
 from smoothflow.layers.decenter import Decenter
-from smoothflow.sampling.target import Target
 from smoothflow.layers.shrinkage import Shrinkage
+from smoothflow.sampling.target import Target
 from smoothflow.training.energy.objective import EnergyObjective
 from smoothflow.training.energy.phases import Phases
 
@@ -210,7 +210,8 @@ def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
     def run(flow, energy=None, **options):
         return sf.fit_energy(flow, energy or two_wells(), max_steps=12, seed=0, **options)
 
-    whole, broken, resumed = (affine_flow(1) for _ in range(3))
+    # A normal base would give way to a mixture, and leave training nothing to learn.
+    whole, broken, resumed = (sf.Flow(sf.StudentT(1), affine_flow(1).layers) for _ in range(3))
     run(whole)
     loss, path = EnergyObjective.loss, tmp_path / "checkpoint.safetensors"
 

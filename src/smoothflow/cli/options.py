@@ -34,7 +34,7 @@ _DATA = f"A table: {_TABLE} Or images: an .npz file or a folder of pictures."
 _OUTPUT = "A .csv, .tsv (also .gz) or .parquet file. Default: CSV on standard output."
 _FAMILIES = (
     "cubic-rational (default), cubic-conjugation (default for columns and lattices), "
-    "sinh-conjugation, spline, spline+ or affine. An energy's default chains both cubic ones."
+    "sinh-conjugation, spline, spline+ or affine."
 )
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file written by fit.")]

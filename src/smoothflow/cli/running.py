@@ -94,11 +94,20 @@ def _running(*, debug: bool) -> Iterator[None]:
             # Compiled code can turn an interruption into any error.
             if received or isinstance(error, KeyboardInterrupt):
                 notice("Interrupted.")
+                _show_notes(error)
                 raise SystemExit(INTERRUPTED) from None
             notice(f"error: {_explained(error)}", always=True)
+            _show_notes(error)
             raise SystemExit(FAILED) from None
         if received:
             raise SystemExit(INTERRUPTED)
+
+
+def _show_notes(error: BaseException) -> None:
+    """Notes say at which point a model failed, and where the finished work is."""
+    for note in getattr(error, "__notes__", ()):
+        if "\n" not in note:
+            notice(for_command(note), always=True)
 
 
 def _explained(error: BaseException) -> str:

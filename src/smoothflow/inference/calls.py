@@ -13,6 +13,8 @@ from smoothflow.inference.problem import Outcome, Problem
 
 # A task should outlast its trip to a worker, and yet leave every worker several.
 _TASK_SECONDS, _FEWEST_TASKS = 0.1, 32
+# The tasks of the first batch, before the speed of a call is known.
+_FIRST_TASKS = 128
 # A batched likelihood may broadcast a large table against every point.
 _MOST_ROWS = 1024
 
@@ -98,6 +100,8 @@ class Calls:
     ) -> Iterator[tuple[np.ndarray, Outcome]]:
         assert self.pool is not None
         size = min(self._task_size(), max(1, len(rows) // _FEWEST_TASKS))
+        if not self._busy_seconds:
+            size = 1 + len(rows) // _FIRST_TASKS
         gradient, seconds = batch.gradients is not None, self.seconds_left()
         futures = {
             self.pool.submit(self.problem.attempt, batch.points[own], gradient): own

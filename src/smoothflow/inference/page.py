@@ -40,7 +40,9 @@ def _verdict(found: Posterior) -> Verdict:
         method = "The draws come from Markov chains, which agree with each other"
     findings = [
         Finding("good", f"{method}."),
-        Finding("good", "The search met no region that they miss. That does not prove that none exists."),
+        Finding(
+            "good", "The search met no region that they miss. That does not prove that none exists."
+        ),
     ]
     return Verdict("good", "The checks found nothing wrong.", findings)
 

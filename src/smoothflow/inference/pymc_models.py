@@ -43,7 +43,9 @@ class PymcProblem(JaxProblem):
         inputs = [model.rvs_to_values[each] for each in model.free_RVs]
         named = model.replace_rvs_by_values([*model.free_RVs, *model.deterministics])
         pointwise = model.logp(model.observed_RVs, sum=False) if model.observed_RVs else []
-        return get_jaxified_graph(inputs, [model.logp(), *named, *pointwise])
+        # Its constants must outlive the trace in which it is first needed.
+        with jax.ensure_compile_time_eval():
+            return get_jaxified_graph(inputs, [model.logp(), *named, *pointwise])
 
     def _outputs(self, free: dict[str, Any]) -> tuple[Any, dict[str, Any], dict[str, Any]]:
         values, log_det = dict(free), 0.0

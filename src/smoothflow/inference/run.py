@@ -139,7 +139,7 @@ class Run:
         """Save the finished work of a failed run, and tell the error where it is."""
         if self.checkpoint is None:
             is_long = time.perf_counter() - self.calls.began > _WORTH_RESCUING_SECONDS
-            if not (is_long and self.calls.count > 1):
+            if not (is_long and (self.state.tempering or self.state.explored is not None)):
                 return
             self.checkpoint = os.path.join(tempfile.mkdtemp(prefix="smoothflow-"), "checkpoint")
         self.save()

@@ -84,6 +84,8 @@ class TorchProblem(DifferentiatedProblem):
         self, log_likelihood: Callable[..., Any], prior: Mapping[str, Any], batched: bool
     ) -> None:
         self.log_likelihood, self.is_batched = log_likelihood, batched
+        self.had_gradient = False
+        self.flat_values: set[float] = set()
         self.own = {name: _parameter(name, each) for name, each in prior.items()}
         self.sizes = [each.free_shape.numel() for each in self.own.values()]
         self.features = sum(self.sizes)
@@ -115,10 +117,17 @@ class TorchProblem(DifferentiatedProblem):
             log_likelihood = self._checked(self.log_likelihood(**values), len(u))
         else:
             log_likelihood = self._one({name: x[0] for name, x in values.items()})
-        finite = log_likelihood[log_likelihood.isfinite()] if self.is_batched else log_likelihood
-        if u.requires_grad and not log_likelihood.requires_grad and len(finite.unique()) > 1:
-            raise EnergyError(_NO_GRADIENT)
+        if u.requires_grad:
+            self._require_gradient(log_likelihood)
         return log_prior + log_likelihood
+
+    def _require_gradient(self, log_likelihood: Tensor) -> None:
+        """Refuse a likelihood that varies and never has a gradient. One branch may be flat."""
+        self.had_gradient |= log_likelihood.requires_grad
+        if not self.had_gradient:
+            self.flat_values |= set(log_likelihood[log_likelihood.isfinite()].tolist())
+            if len(self.flat_values) > _MOST_FLAT_VALUES:
+                raise EnergyError(_NO_GRADIENT)
 
     def _one(self, values: dict[str, Tensor]) -> Tensor:
         return self._checked(self.log_likelihood(**values), None).reshape(())
@@ -148,6 +157,7 @@ class TorchProblem(DifferentiatedProblem):
         return torch.cat(parts, 1).nan_to_num(0.0, 0.0, 0.0).double().numpy()
 
 
+_MOST_FLAT_VALUES = 8
 _NO_GRADIENT = (
     "the log-likelihood has no gradient: compute it with PyTorch operations, without .detach(), "
     ".item() or NumPy, or give SciPy priors, which need none"

@@ -231,14 +231,23 @@ def _check(run: Run, goal: Goal, trial: Batch) -> Coverage:
     """Draw the answer, if the proposal is fit to give one, and look for what it misses."""
     run.state.answer = None
     if _is_good(trial, _LEAST_EFFICIENCY):
-        trial = draw_answer(run, goal, share=0.5) or trial
+        trial = draw_answer(run, goal, share=0.4) or trial
     run.stage = "checking"
     assert run.state.proposal is not None
     target = Target(run.state.proposal, _energy(run))
     drawn = Proposals(trial.points, _log_weights(trial), [])
-    return measure_coverage(
-        target, drawn, (), run.generator, is_explored=True, is_late=lambda: run.calls.used() > 0.75
-    )
+    try:
+        return measure_coverage(
+            target,
+            drawn,
+            (),
+            run.generator,
+            is_explored=True,
+            is_late=lambda: run.calls.used() > 0.85,
+        )
+    except BudgetSpent:
+        run.state.doubts = ["The budget ended before the check for missed regions did: allow more."]
+        return Coverage(0, 0.0, 0.0, (), trial.points[:0], [])
 
 
 def _log_weights(batch: Batch) -> Tensor:

@@ -97,7 +97,7 @@ def _search(run: Run, goal: Goal) -> None:
         if tempering.beta == 1:
             size = max(size, run.calls.count // 12)
         run.stage = f"tempering at β = {tempering.beta:.2g}" if tempering.beta < 1 else "refining"
-        batch = _take(run, tempering, min(size, math.ceil(run.calls.affordable() / 4) + 1))
+        batch = _take(run, tempering, int(min(size, run.calls.affordable() / 4 + 1)))
         state.efficiencies.append(tempering.efficiency(*batch))
         state.rounds_at_posterior += tempering.beta == 1
 

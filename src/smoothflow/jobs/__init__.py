@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from smoothflow.jobs.images import fit_images as fit_images
     from smoothflow.jobs.images import sample_images as sample_images
     from smoothflow.jobs.images import score_images as score_images
+    from smoothflow.jobs.inference import infer_model as infer_model
     from smoothflow.jobs.lattice import sample_phi4 as sample_phi4
     from smoothflow.jobs.table_answers import predict_table as predict_table
     from smoothflow.jobs.table_answers import sample_table as sample_table
@@ -35,6 +36,7 @@ _HOMES = {
     "score_images": "images",
     "sample_images": "images",
     "sample_energy": "energy",
+    "infer_model": "inference",
     "sample_phi4": "lattice",
 }
 

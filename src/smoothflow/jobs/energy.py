@@ -2,7 +2,6 @@
 
 import contextlib
 import inspect
-import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -14,9 +13,8 @@ import torch
 from smoothflow.atomic import PathLike
 from smoothflow.devices import Device, open_device
 from smoothflow.diagnostics.runs import EnergyRun
-from smoothflow.families import Affine, Chain, CubicConjugation, CubicRational, Family
 from smoothflow.flows import StudentT, coupling_flow
-from smoothflow.jobs.energy_code import function_in, users_code
+from smoothflow.jobs.energy_code import function_in, seen_from, users_code
 from smoothflow.jobs.models import open_flow
 from smoothflow.jobs.sampling import (
     MODEL,
@@ -67,7 +65,7 @@ def sample_energy(
         symmetries: maps that keep the energy: functions, names in the energy's file, or "negate".
         draws: for each sampler.
         format: of the files of samples.
-        layers, family: those of `coupling_flow`; the family is by default `family_for_energies`.
+        layers, family: those of `coupling_flow`.
         heavy_tails: use a Student-t base.
         model: the file of a finished flow, to sample from in place of training one.
         seed: makes the results repeatable.
@@ -98,15 +96,14 @@ def sample_energy(
         folder = ResultFolder(
             output,
             default=default,
-            job=f"energy {_seen_from(output or default, address)}",
+            job=f"energy {seen_from(output or default, address)}",
             names=files if model else [MODEL, *files],
             inputs=[model, training.get("checkpoint")],
         )
         if model is None:
             base = StudentT(len(names), degrees=3, learn=True) if heavy_tails else None
-            chosen = family or family_for_energies()
             flow = coupling_flow(
-                len(names), layers=layers, hidden=(64, 64), family=chosen, base=base, seed=seed
+                len(names), layers=layers, hidden=(64, 64), family=family, base=base, seed=seed
             ).to(place)
             announce(f"Fitting a flow to {address}.")
             fit = fit_energy(flow, function, seed=seed, **training)
@@ -147,14 +144,6 @@ def _opened(energy: Any, symmetries: Sequence[Any] | None) -> Iterator[tuple[Any
         yield function, address, [symmetry(each) for each in symmetries or ()] or None
 
 
-def _seen_from(folder: PathLike, address: str) -> str:
-    """The address from within the results, which stays the same when a whole project moves."""
-    source, _, name = address.rpartition(":")
-    if Path(source).is_file():
-        source = os.path.relpath(os.path.realpath(source), os.path.realpath(folder))
-    return f"{source}:{name}"
-
-
 def _parameter_names(features: int | None, names: Sequence[str] | None) -> list[str]:
     counter, lister = Option("features"), Option("names")
     if names is None and features is None:
@@ -179,9 +168,3 @@ def _by_position(bounds: Mapping[str, Any], names: list[str]) -> dict[int, Any]:
             problem = f": there is no parameter {name!r}; they are {listed(names, 12)}"
             raise ValueError(Message(Option("bounds"), problem))
     return {names.index(name): limits for name, limits in bounds.items()}
-
-
-def family_for_energies() -> Family:
-    """Wide cubic conjugations open the gap between far modes soonest, and the rest add detail."""
-    wide = CubicConjugation(3, width=1, span=(-1, 1))
-    return Chain(Affine(), wide, CubicRational(5, width=(1, 0.4, 0.15)))

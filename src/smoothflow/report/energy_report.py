@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from smoothflow.diagnostics.runs import EnergyRun
 from smoothflow.flows import StudentT
@@ -24,7 +25,6 @@ from smoothflow.report.energy_sections import (
 from smoothflow.report.page import Finding, Page, Picture, Section, Table, Tile, Verdict
 from smoothflow.report.profile import profile_section
 from smoothflow.report.style import DATA, MODEL, label, panels
-from smoothflow.sampling import ImportanceSample
 
 _MOST_MARGINALS, _MOST_PAIRS, _MOST_TRACES = 24, 4, 4
 _SCATTERED_DRAWS = 3000
@@ -56,13 +56,18 @@ def _advice(run: EnergyRun) -> Iterator[Message]:
         yield Message("If the target has power-law tails, run again with: ", option)
 
 
+def parameter_cells(row: pd.Series) -> list[str]:
+    """A parameter's mean with its error, its deviation and its quantiles, to useful digits."""
+    resolution = (row["q0.975"] - row["q0.025"]) / 40
+    spread = [to_resolution(x, resolution) for x in row[["sd", "q0.025", "q0.5", "q0.975"]]]
+    return [with_error(row["mean"], row["error"]), *spread]
+
+
 def _parameter_table(parameters: pd.DataFrame) -> Table:
-    rows = []
-    for name, row in parameters.iterrows():
-        resolution = (row["q0.975"] - row["q0.025"]) / 40
-        spread = [to_resolution(x, resolution) for x in row[["sd", "q0.025", "q0.5", "q0.975"]]]
-        mean = with_error(row["mean"], row["error"])
-        rows.append([name, mean, *spread, f"{row['autocorrelation_time']:.1f}"])
+    rows = [
+        [name, *parameter_cells(row), f"{row['autocorrelation_time']:.1f}"]
+        for name, row in parameters.iterrows()
+    ]
     return Table(
         ["parameter", "mean ± error", "s.d.", "2.5%", "median", "97.5%", "autocorrelation"],
         rows,
@@ -76,11 +81,13 @@ def energy_page(run: EnergyRun, *, title: str) -> Page:
     """The whole report."""
     weighted, chains, names, summary = run.weighted, run.chains, run.names, energy_summary(run)
     slowest = np.argsort(-run.parameters["autocorrelation_time"].to_numpy())[:_MOST_TRACES]
-    pictures = [_marginals(weighted, names), *([_pairs(weighted, names)] if names[1:] else [])]
+    draws = weighted.resample(len(weighted.samples), seed=0).cpu().double()
+    pictures = [marginals_picture(draws, names, unweighted=weighted.evaluate())]
+    pictures += [pairs_picture(draws, names)] if names[1:] else []
     sections = [
         Section("Parameters", [summary.table, *pictures]),
         coverage_section(weighted.coverage),
-        weights_section(weighted),
+        weights_section(weighted.log_weights),
         chains_section(chains, {names[place]: chains.samples[:, :, place] for place in slowest}),
         profile_section(run.flow, weighted.samples, weights=weighted.weights),
         *([] if run.fit is None else [training_section(run.fit, weighted.log_z)]),
@@ -94,31 +101,34 @@ def energy_page(run: EnergyRun, *, title: str) -> Page:
     )
 
 
-def _marginals(weighted: ImportanceSample, names: Sequence[str]) -> Picture:
+def marginals_picture(
+    draws: Tensor, names: Sequence[str], *, unweighted: Tensor | None = None
+) -> Picture:
+    """Histograms of equally weighted draws, beside those of the flow's own if they are given."""
     shown = names[:_MOST_MARGINALS]
-    values = weighted.evaluate()[:, : len(shown)]
-    ends, weights = weighted.quantiles([0.002, 0.998], values).T, weighted.weights.numpy()
     figure, axes = panels(len(shown), height=1.9)
-    for axis, name, column, (low, high) in zip(axes, shown, values.T, ends.tolist(), strict=True):
+    for place, (axis, name) in enumerate(zip(axes, shown, strict=True)):
+        low, high = np.quantile(draws[:, place].numpy(), [0.002, 0.998])
         margin = 0.05 * (high - low) or 0.5
-        target, edges = np.histogram(column, 60, (low - margin, high + margin), weights=weights)
-        axis.stairs(target, edges, fill=True, color=DATA, alpha=0.55, label="weighted")
-        axis.stairs(np.histogram(column, edges)[0] / len(column), edges, color=MODEL, label="flow")
+        edges = np.linspace(low - margin, high + margin, 61 if len(draws) > 10_000 else 41)
+        shares = np.histogram(draws[:, place], edges)[0] / len(draws)
+        axis.stairs(shares, edges, fill=True, color=DATA, alpha=0.55, label="weighted")
+        if unweighted is not None:
+            shares = np.histogram(unweighted[:, place], edges)[0] / len(unweighted)
+            axis.stairs(shares, edges, color=MODEL, label="flow")
         axis.set(xlabel=label(name), yticks=[])
         axis.locator_params("x", nbins=4)
-    figure.legend(
-        *axes[0].get_legend_handles_labels(),
-        loc="outside upper right",
-        ncols=2,
-        frameon=False,
-        fontsize=8,
-    )
     which = "Each parameter" if len(shown) == len(names) else f"The first {len(shown)} parameters"
+    if unweighted is None:
+        return Picture(figure, f"{which} under the posterior.")
+    handles = axes[0].get_legend_handles_labels()
+    figure.legend(*handles, loc="outside upper right", ncols=2, frameon=False, fontsize=8)
     return Picture(figure, f"{which} under the target (weighted), and under the flow alone.")
 
 
-def _pairs(weighted: ImportanceSample, names: Sequence[str]) -> Picture:
-    draws = weighted.resample(_SCATTERED_DRAWS, seed=0).cpu().double()[:, :_MOST_MARGINALS]
+def pairs_picture(draws: Tensor, names: Sequence[str]) -> Picture:
+    """The most dependent pairs of the first parameters, from equally weighted draws."""
+    draws = draws[:: 1 + len(draws) // _SCATTERED_DRAWS, :_MOST_MARGINALS]
     ranks = draws.argsort(0).argsort(0) / len(draws) - 0.5
     # Distances from the middle show funnels and bananas, which have no plain correlation.
     count = draws.shape[1]

@@ -11,6 +11,7 @@ from torch import Tensor
 from smoothflow.report.page import Finding, Picture, Section, Table, Tile, Verdict
 from smoothflow.report.style import DATA, GUIDE, MODEL, label, panels
 from smoothflow.sampling import Chains, Coverage, ImportanceSample
+from smoothflow.sampling.tails import tail_index
 from smoothflow.training import FitResult
 
 _LOW_ESS = 0.1
@@ -88,10 +89,10 @@ def sampling_tiles(weighted: ImportanceSample, chains: Chains | None = None) -> 
     return tiles
 
 
-def weights_section(weighted: ImportanceSample) -> Section:
+def weights_section(log_weights: Tensor) -> Section:
     """The spread of the weights, and log Z as draws accumulate."""
-    count = len(weighted.samples)
-    relative = (weighted.log_weights - weighted.log_z).numpy()
+    count = len(log_weights)
+    relative = log_weights.log_softmax(0).numpy() + math.log(count)
     figure, (spread, running) = panels(2, columns=2)
     allowed = relative[np.isfinite(relative)] / math.log(10)
     low = min(np.quantile(allowed, 0.002), -0.01)
@@ -110,7 +111,7 @@ def weights_section(weighted: ImportanceSample) -> Section:
 
     rows = [
         ["Largest weight over the mean weight", float(np.exp(relative.max()))],
-        ["Pareto shape k of the largest weights", weighted.tail_index],
+        ["Pareto shape k of the largest weights", tail_index(log_weights.softmax(0))],
         ["Draws at forbidden points", count - len(allowed)],
     ]
     caption = (
@@ -120,8 +121,9 @@ def weights_section(weighted: ImportanceSample) -> Section:
     return Section(
         "Weights",
         [
-            "Each draw from the flow q has the weight exp(−energy)/q. An exact flow has equal "
-            "weights. A Pareto shape above 0.5 means an unbounded variance, which matters once "
+            "Each draw from the flow q has the weight p/q, where p is the target. An exact flow "
+            "has equal weights."
+            " A Pareto shape above 0.5 means an unbounded variance, which matters once "
             "the largest weight rivals a standard error.",
             Picture(figure, caption),
             Table(["", "value"], rows),
@@ -147,7 +149,8 @@ def coverage_section(coverage: Coverage | None) -> Section:
         [
             "A flow that misses a mode can still show a high effective sample size and small "
             "errors. So short Markov chains ran from dispersed starts, without the flow's "
-            "proposals, and their ends were scored under the flow.",
+            "proposals, and their ends were scored under the flow. Further chains followed the "
+            "energy's gradient outwards from the flow's own draws.",
             *(Finding("bad", text) for text in coverage.warnings),
             Table(["", "value"], rows),
             "This check can show that a mode is missed, never that none is. It does not find a "

@@ -64,7 +64,7 @@ def lattice_page(run: LatticeRun) -> Page:
             ],
         ),
         Section("Fields", [_fields(chains.samples[0])]),
-        weights_section(weighted),
+        weights_section(weighted.log_weights),
         coverage_section(weighted.coverage),
         chains_section(chains, {"M": means, "action": chains.evaluate(action)}),
         *([] if run.fit is None else [training_section(run.fit, weighted.log_z)]),

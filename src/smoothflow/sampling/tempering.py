@@ -27,7 +27,7 @@ _EVEN_SHARE = 0.1
 # Below this ESS per draw, a proposal is worth more effort.
 GOOD_EFFICIENCY = 0.6
 # For a quick search of modes, by `temper`.
-_BATCH, _EFFECTIVE, _MOST_ROUNDS = 1000, 400, 30
+_BATCH, _EFFECTIVE, _REFERENCE_ROUNDS, _MOST_ROUNDS = 1000, 400, 4, 32
 
 
 @stored("tempering")
@@ -159,11 +159,13 @@ def temper(
     proposal = Flow(reference, [])
     tempering = Tempering.starting_from(proposal)
     for number in range(_MOST_ROUNDS):
-        # A mode that the first round misses is seldom found later.
-        points = proposal.sample(_BATCH * (4 if number == 0 else 1), generator=generator)
+        points = proposal.sample(_BATCH, generator=generator)
         values = log_target(points)
         is_poor = tempering.efficiency(points, values, proposal.log_prob(points)) < GOOD_EFFICIENCY
         tempering.add(proposal, points, values)
+        # A mode that the reference's own draws miss is seldom found later.
+        if number + 1 < _REFERENCE_ROUNDS and not is_late():
+            continue
         tempering.advance(_EFFECTIVE)
         if tempering.beta == 1 or len(tempering.points) < 2 or is_late():
             break

@@ -54,9 +54,8 @@ def make_plan(target: Target, found: Survey, generator: torch.Generator, is_late
     elif is_fresh:
         stack.whiten(hubs := len(plan.get("hubs", ())))
         if hubs and not is_late():
-            plan |= fit_hubs(stack.rows(), hubs, stack.energies, generator).state_dict(
-                prefix="mixture."
-            )
+            necks = fit_hubs(stack.rows(), hubs, stack.energies, generator)
+            plan |= necks.state_dict(prefix="mixture.") if len(necks.means) > 1 else {}
     for index, layer in enumerate(stack.layers if is_fresh else []):
         plan |= layer.state_dict(prefix=f"layers.{index}.")
     return plan | {"rows": backwards(stack.layers, stack.rows())[0]}
