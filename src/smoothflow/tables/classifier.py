@@ -20,12 +20,30 @@ from smoothflow.tables.schema.limits import MOST_CATEGORIES
 class FlowClassifier(ClassifierMixin, TablePredictor):
     """The probability of each class given a table, which needs no preparation.
 
-    Classes are words, whole numbers or truth values, and a row with a gap in `y` teaches none. The
-    options are those of `FlowDensity`.
+    Classes are words, whole numbers or truth values, and a row with a gap in `y` teaches none.
+
+    Args:
+        types: kinds that override the inferred ones, such as `{"zip": "categorical"}`.
+        rules: orders that the target keeps, such as `["dewp<=temp"]`.
+        relations: find orders, implications, lookups and sums that hold for the target.
+        ignore_relations: those to leave out, as in `FlowDensity`.
+        family: a `Family`, or its name.
+        max_seconds: a budget of time; with no budget, a fit takes up to about 25 s.
+        max_steps: a budget of training steps.
+        validation_fraction: the share of rows held out; by default a tenth.
+        device: where the network runs, such as "cuda".
+        progress: show a bar; by default on a terminal only.
+        random_state: a seed or a NumPy generator.
 
     Attributes:
         classes_: the classes in sorted order, which is that of the columns of `predict_proba`.
         density_: the fitted `FlowDensity` of the class given the other columns.
+
+    Example:
+        >>> X, y = np.linspace(0, 1, 80)[:, None], ["low"] * 40 + ["high"] * 40
+        >>> model = sf.FlowClassifier(max_steps=2, random_state=0).fit(X, y)
+        >>> model.predict_proba(X).shape
+        (80, 2)
     """
 
     def fit(
@@ -37,7 +55,24 @@ class FlowClassifier(ClassifierMixin, TablePredictor):
         groups: Any = None,
         validation: tuple[Any, Any] | None = None,
     ) -> Self:
-        """Fit the classes `y`. `validation` is (X, y), and the rest is as in `FlowDensity.fit`."""
+        """Fit the probabilities of the classes given the inputs.
+
+        Args:
+            X: the inputs: a data frame, or an array of shape (rows, inputs).
+            y: each row's class, of shape (rows,).
+            sample_weight: a weight for each row, or the name of the column that holds them.
+            groups: a label for each row, or a column's name. Whole groups are held out.
+            validation: a pair (X, y) to validate on, in place of rows of `X`.
+
+        Returns:
+            The estimator itself.
+
+        Example:
+            >>> X, y = np.linspace(0, 1, 80)[:, None], ["low"] * 40 + ["high"] * 40
+            >>> model = sf.FlowClassifier(max_steps=2, random_state=0).fit(X, y)
+            >>> model.classes_.tolist()
+            ['high', 'low']
+        """
         cells = as_target(y)
         classes = _classes_of(cells)
         super().fit(X, cells, sample_weight=sample_weight, groups=groups, validation=validation)
@@ -61,19 +96,58 @@ class FlowClassifier(ClassifierMixin, TablePredictor):
         return estimator
 
     def predict_proba(self, X: Any) -> Array:
-        """The probability of each of `classes_`, of shape (rows, classes)."""
+        """The probability of each of `classes_`.
+
+        Args:
+            X: the inputs, of shape (rows, inputs).
+
+        Returns:
+            An array of shape (rows, classes), whose rows sum to one.
+
+        Example:
+            >>> X, y = np.linspace(0, 1, 80)[:, None], ["low"] * 40 + ["high"] * 40
+            >>> model = sf.FlowClassifier(max_steps=2, random_state=0).fit(X, y)
+            >>> model.predict_proba(X).shape
+            (80, 2)
+        """
         found = self._predict(self._values(X)).probabilities
         found = found[:, self._target.read(pd.Series(self.classes_)).astype(np.int64)]
         # The networks compute in float32, and scikit-learn's metrics check the sum in float64.
         return found / found.sum(axis=1, keepdims=True)
 
     def predict_log_proba(self, X: Any) -> Array:
-        """The logarithm of `predict_proba`."""
+        """The logarithm of `predict_proba`.
+
+        Args:
+            X: the inputs, of shape (rows, inputs).
+
+        Returns:
+            An array of shape (rows, classes).
+
+        Example:
+            >>> X, y = np.linspace(0, 1, 80)[:, None], ["low"] * 40 + ["high"] * 40
+            >>> model = sf.FlowClassifier(max_steps=2, random_state=0).fit(X, y)
+            >>> model.predict_log_proba(X).shape
+            (80, 2)
+        """
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X))
 
     def predict(self, X: Any) -> Array:
-        """Each row's likeliest class."""
+        """Each row's likeliest class.
+
+        Args:
+            X: the inputs, of shape (rows, inputs).
+
+        Returns:
+            An array of shape (rows,).
+
+        Example:
+            >>> X, y = np.linspace(0, 1, 80)[:, None], ["low"] * 40 + ["high"] * 40
+            >>> model = sf.FlowClassifier(max_steps=40, random_state=0).fit(X, y)
+            >>> model.predict([[0.0], [1.0]]).tolist()
+            ['low', 'high']
+        """
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
 

@@ -16,6 +16,7 @@ from smoothflow.families import Family
 from smoothflow.flows import Flow
 from smoothflow.messages import Message, Option, listed, notify
 from smoothflow.storage import stored
+from smoothflow.tables.answers import as_given, as_read, score_table
 from smoothflow.tables.estimator import RandomState, TableEstimator, make_random, table_to_fit
 from smoothflow.tables.fingerprints import Origin, row_hashes
 from smoothflow.tables.fitting import STOP_REASONS, Fitted, fit_table
@@ -25,7 +26,6 @@ from smoothflow.tables.models.row_model import RowModel
 from smoothflow.tables.parts import Array
 from smoothflow.tables.questions import draws, drift, imputation, predictions, scores
 from smoothflow.tables.questions.posterior import accuracy
-from smoothflow.tables.schema.categorical import RARE, Categorical
 from smoothflow.tables.schema.columns import Column
 from smoothflow.tables.schema.planning import make_request
 from smoothflow.tables.schema.spelling import SpelledNumbers
@@ -37,6 +37,12 @@ from smoothflow.validation import require_count
 class FlowDensity(DensityMixin, TableEstimator):
     """One normalised model of a table's rows: numbers, categories, times and gaps, as they are.
 
+    The density of a row is the product of each column's given those before it. A small network for
+    each column sets a one-dimensional flow for numbers, or a softmax for categories and gaps.
+
+    An approximate answer says how accurate it is in its data frame's `attrs["accuracy"]`, and
+    lists the positions of the rows where it has not converged in `attrs["unconverged"]`.
+
     Args:
         columns: the columns to model; by default all but identifiers, free text and `given`.
         given: columns to condition on, without modelling them.
@@ -47,22 +53,32 @@ class FlowDensity(DensityMixin, TableEstimator):
         model: "columns", or a whole-row flow for continuous columns without gaps: "coupling",
             "autoregressive" or "radial".
         family: a `Family`, or its name.
-        max_seconds, max_steps: budgets. With neither, a fit takes up to about 25 s,
-            and the same `random_state` gives the same model.
+        max_seconds: a budget of time. With no budget, a fit takes up to about 25 s, and the same
+            `random_state` gives the same model.
+        max_steps: a budget of training steps.
         validation_fraction: the share of rows held out; by default a tenth, up to 20,000 rows.
         device: where the networks run, such as "cuda". Tables stay in main memory.
         progress: show a bar; by default on a terminal only.
+        random_state: a seed or a NumPy generator, for the fit and for later draws.
 
     Attributes:
+        columns_: the names of the modelled columns.
+        given_: the names of the columns that the model is conditioned on.
         types_: a data frame that says how each column was modelled.
         relations_: a data frame of the relations that samples keep, with the rows that each
             applies to (`support`) and the `exceptions` among those.
         spellings_: how each column of numbers or times was written, as `sample` writes it to CSV.
         held_out_: the held-out log-likelihood, its standard error and its gain over a baseline.
         history_: the learning curves.
+        stop_reason_: why training ended, in words.
+        notices_: the columns that were left out, and why.
+        flow_: the `Flow` of a whole-row model, and otherwise None.
 
-    An approximate answer says how accurate it is in its data frame's `attrs["accuracy"]`, and
-    lists the positions of the rows where it has not converged in `attrs["unconverged"]`.
+    Example:
+        >>> table = pd.DataFrame({"size": np.arange(60) % 7 + 0.5, "kind": ["a", "b"] * 30})
+        >>> model = sf.FlowDensity(max_steps=2, random_state=0).fit(table)
+        >>> model.sample(3).shape, model.score_samples(table).shape
+        ((3, 2), (60,))
     """
 
     def __init__(
@@ -109,9 +125,11 @@ class FlowDensity(DensityMixin, TableEstimator):
         stream: Iterable[pd.DataFrame] | None = None,
         checkpoint: PathLike | None = None,
     ) -> Self:
-        """Infer the columns of `X`, a data frame or an array, and fit the model. `y` is ignored.
+        """Infer the kinds and relations of a table's columns, and fit the model.
 
         Args:
+            X: the table: a data frame, or an array of shape (rows, columns).
+            y: ignored, as in scikit-learn's other density estimators.
             sample_weight: a weight for each row, or the name of the column that holds them.
             groups: a label for each row, or a column's name. Whole groups are held out.
             validation: a table to validate on, in place of rows of `X`.
@@ -119,6 +137,15 @@ class FlowDensity(DensityMixin, TableEstimator):
                 It is iterated once per epoch. The columns are inferred from `X` and, if that lacks
                 a common word, from the stream's first frames too.
             checkpoint: a file that is written as the fit goes, and resumed from if it exists.
+
+        Returns:
+            The estimator itself.
+
+        Example:
+            >>> table = pd.DataFrame({"size": np.arange(60) % 7 + 0.5, "kind": ["a", "b"] * 30})
+            >>> model = sf.FlowDensity(max_steps=2, random_state=0).fit(table)
+            >>> model.types_["kind"].tolist()
+            ['rounded', 'categorical']
         """
         random = make_random(self.random_state)
         budget, (table, names) = self._budget(random, checkpoint), table_to_fit(X)
@@ -207,53 +234,71 @@ class FlowDensity(DensityMixin, TableEstimator):
         return (self._random if random_state is None else None) or make_random(random_state)
 
     def score_samples(self, X: Any) -> Array:
-        """Each row's log density, per unit of the table's own columns."""
+        """Each row's log density, per unit of the table's own columns.
+
+        Args:
+            X: the rows, with the columns of the fit.
+
+        Returns:
+            An array of shape (rows,). Only a broken range or rule that was declared gives −inf.
+
+        Example:
+            >>> table = pd.DataFrame({"size": np.arange(60) % 7 + 0.5, "kind": ["a", "b"] * 30})
+            >>> model = sf.FlowDensity(max_steps=2, random_state=0).fit(table)
+            >>> usual, odd = model.score_samples(table[:2].assign(size=[3.5, 99.5]))
+            >>> bool(usual > odd)
+            True
+        """
         return scores.log_density(self._model(), self._values(X))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The mean log density of the rows."""
+        """The mean log density of the rows, by which scikit-learn's searches compare models.
+
+        Args:
+            X: the rows, with the columns of the fit.
+            y: ignored.
+            sample_weight: a weight for each row.
+
+        Returns:
+            The mean in nats a row; higher is better.
+
+        Example:
+            >>> table = pd.DataFrame({"size": np.arange(60) % 7 + 0.5, "kind": ["a", "b"] * 30})
+            >>> model = sf.FlowDensity(max_steps=2, random_state=0).fit(table)
+            >>> model.score(table) < 0
+            True
+        """
         return float(np.average(self.score_samples(X), weights=sample_weight))
 
     def score_table(
         self, X: Any, *, given: Sequence[str] | None = None, blame: bool = False
     ) -> pd.DataFrame:
-        """Each row's `log_density` and its `percentile` among held-out rows; low is strange.
+        """How strange each row is and, if asked, which of its cells is to blame.
 
-        Rank rows by the percentile, which does not depend on the columns' units.
+        Args:
+            X: the rows, with the columns of the fit.
+            given: columns to take as they are, so that only the others are scored.
+            blame: find the cell that is most surprising given all the others.
 
-        With `given`, the other columns are scored given those. With `blame`, `blamed_column` names
-        the cell that is most surprising given all the others, beside its `blamed_value`, its
-        `expected_value` and its `surprise` in nats.
+        Returns:
+            Each row's `log_density`, and its `percentile` among held-out rows; low is strange. Rank
+            rows by the percentile, which does not depend on the columns' units. With `blame`, also
+            the `blamed_column`, `blamed_value` and `expected_value`, and the `surprise` in nats.
+
+        Example:
+            >>> table = pd.DataFrame({"size": np.arange(60) % 7 + 0.5, "kind": ["a", "b"] * 30})
+            >>> model = sf.FlowDensity(max_steps=2, random_state=0).fit(table)
+            >>> model.score_table(table[:1].assign(size=99.5), blame=True)["blamed_column"][0]
+            'size'
         """
-        model, table = self._model(), self._table(X)
-        schema, values = model.schema, model.schema.read(table)
-        fixed = [index for index in schema.positions(given) if index >= schema.given]
-        if fixed:
-            found, effective = scores.log_density_given(model, values, fixed)
-            reference = scores.quantiles_given(
-                model, self._fitted.units, self._fitted.contexts, fixed
-            )
-        else:
-            found, effective = scores.log_density(model, values), np.zeros(0)
-            reference = self._fitted.quantiles
-        ranked = scores.without_units(model, self._fitted.units, values, found, fixed)
-        result = pd.DataFrame(
-            {"log_density": found, "percentile": 100 * reference.share_below(ranked)}
-        )
-        if blame:
-            blamed, more = scores.blame(model, values, np.setdiff1d(schema.modelled, fixed))
-            cells = blamed["blamed_value"].to_numpy(copy=True)
-            # An unseen or rare word has no code of its own, so its text comes from the table.
-            for row in np.flatnonzero(pd.isna(cells) | pd.Series(cells).isin([RARE])):
-                cells[row] = table[blamed["blamed_column"][row]].iloc[row]
-            result = result.join(blamed.assign(blamed_value=pd.Series(cells, dtype=object)))
-            effective = np.minimum(effective, more) if fixed else more
-        result.index = table.index
-        result.attrs |= accuracy(effective)
-        return result
+        self._model()
+        return score_table(self._fitted, self._table(X), given, blames=blame)
 
     def drift(self, X: Any) -> pd.DataFrame:
         """Which columns of the new rows `X` differ from the rows of the fit, the worst first.
+
+        Args:
+            X: the new rows, with the columns of the fit.
 
         Returns:
             A row for each column. `drifted` raises the alarm, which rows like the old ones do for
@@ -261,6 +306,12 @@ class FlowDensity(DensityMixin, TableEstimator):
             distribution moved, "relation" if only the way that it goes with the others did, and
             otherwise "none". `margin` and `relation` give each change as a share of the rows, and
             `p_value` allows for all the tests made.
+
+        Example:
+            >>> table = pd.DataFrame({"size": np.arange(60) % 7 + 0.5, "kind": ["a", "b"] * 30})
+            >>> model = sf.FlowDensity(max_steps=2, random_state=0).fit(table)
+            >>> model.drift(table.assign(kind="a")).index[0]
+            'kind'
         """
         table, fitted = self._table(X), self._fitted
         worth = worth_of(table.get(fitted.record.groups))
@@ -274,12 +325,24 @@ class FlowDensity(DensityMixin, TableEstimator):
         given: Any = None,
         random_state: RandomState = None,
     ) -> Any:
-        """`n` new rows that meet the conditions in `where`, or `n` for each row of `given`.
+        """Draw new rows.
 
-        `where` maps a column to one value, to a list or set of values, or to a range: a tuple
-        (low, high) with both ends included and None for an open end, or a pandas Interval.
+        Args:
+            n: the number of rows, or of rows for each row of `given`.
+            where: conditions that every row meets. Each maps a column to one value, to a list or
+                set of values, or to a range: a tuple (low, high) with both ends included and None
+                for an open end, or a pandas Interval.
+            given: a table with some of the columns, whose rows are completed.
+            random_state: a seed or a NumPy generator; by default the one of the fit goes on.
 
-        The rows come as a data frame, or as an array if the model was fitted to one.
+        Returns:
+            The rows as a data frame, or as an array if the model was fitted to one.
+
+        Example:
+            >>> table = pd.DataFrame({"size": np.arange(60) % 7 + 0.5, "kind": ["a", "b"] * 30})
+            >>> model = sf.FlowDensity(max_steps=2, random_state=0).fit(table)
+            >>> model.sample(3, where={"kind": "b", "size": (2, None)})["kind"].tolist()
+            ['b', 'b', 'b']
         """
         model, count = self._model(), require_count("n", n, least=0)
         table = None if given is None else as_table(given)
@@ -294,10 +357,24 @@ class FlowDensity(DensityMixin, TableEstimator):
     ) -> pd.DataFrame:
         """The distribution of one column given the rest of each row.
 
-        For numbers: its `mean` and quantiles such as `q0.05`. For categories: the likeliest `label`
-        and probabilities such as `p_Adelie`. If `X` holds the column, also the `cdf` and the
-        `log_density` of its cells. These are exact if the model was fitted for this column alone.
-        `outside` marks the rows with a number beyond the training rows or an unseen word.
+        The answer is exact if the model was fitted for this column alone.
+
+        Args:
+            X: the rows, with or without the target.
+            target: the column to predict, unless the model has only one.
+            levels: the probabilities whose quantiles are wanted, for a column of numbers.
+
+        Returns:
+            For numbers, the `mean` and quantiles such as `q0.05`. For categories, the likeliest
+            `label` and probabilities such as `p_Adelie`. If `X` holds the target, also the `cdf`
+            and `log_density` of its cells. `outside` marks the rows with a number beyond the
+            training rows or an unseen word.
+
+        Example:
+            >>> table = pd.DataFrame({"size": np.arange(60) % 7 + 0.5, "kind": ["a", "b"] * 30})
+            >>> model = sf.FlowDensity(max_steps=2, random_state=0).fit(table)
+            >>> list(model.predict_column(table[["kind"]], "size", levels=[0.5]))
+            ['mean', 'q0.5', 'outside']
         """
         model, table = self._model(), self._table(X)
         if target is None and len(self.columns_) > 1:
@@ -325,18 +402,31 @@ class FlowDensity(DensityMixin, TableEstimator):
         fill_inapplicable: bool = False,
         random_state: RandomState = None,
     ) -> Any:
-        """A copy of `X` with the gaps in `columns`, or in all, filled from the rest of each row.
-
-        A gap gets the likeliest category or a plausible number near the mean; with `draw`, a
-        random value. `mark` adds a column NAME_imputed that is True for the filled cells. A gap
-        that a relation explains, such as a skipped question, stays unless `fill_inapplicable`.
+        """Fill each gap from the rest of its row.
 
         Values are taken to be missing at random: whether a cell is a gap may depend on the row's
         known cells, but not on its own value. For standard errors, use `impute_many`.
+
+        Args:
+            X: the table with its gaps.
+            columns: those to fill; by default all.
+            draw: give random values, and not the likeliest category or a number near the mean.
+            mark: add a column NAME_imputed for each, which is True for the filled cells.
+            fill_inapplicable: also fill gaps that a relation explains, such as a skipped question.
+            random_state: a seed or a NumPy generator; by default the one of the fit goes on.
+
+        Returns:
+            A copy of `X`, in the same form.
+
+        Example:
+            >>> table = pd.DataFrame({"size": np.arange(60) % 7 + 0.5, "kind": ["a", "b"] * 30})
+            >>> model = sf.FlowDensity(max_steps=2, random_state=0).fit(table)
+            >>> int(model.impute(table.mask(np.eye(60, 2) > 0)).isna().sum().sum())
+            0
         """
         gaps = self._gaps(X, columns, fill_inapplicable)
         found = gaps.drawn(self._generator(random_state)) if draw else gaps.best()
-        return _as_given(X, *gaps.written(*found), mark=mark)
+        return as_given(X, *gaps.written(*found), mark=mark)
 
     def impute_many(
         self,
@@ -348,15 +438,32 @@ class FlowDensity(DensityMixin, TableEstimator):
         fill_inapplicable: bool = False,
         random_state: RandomState = None,
     ) -> list[Any]:
-        """`m` copies of `X` with random fills, for multiple imputation by Rubin's rules.
+        """Several tables with random fills, for multiple imputation by Rubin's rules.
 
-        Each copy comes from another model that the rows of `X` make plausible, so the copies
-        differ by the model's own uncertainty too. This model stays as it is. The other options and
-        the assumption are those of `impute`.
+        Each comes from another model that the rows of `X` make plausible, so the tables differ by
+        the model's own uncertainty too. This model stays as it is. Values are taken to be missing
+        at random, as in `impute`. Analyse each table, and give the results to `pool`.
+
+        Args:
+            X: the table with its gaps.
+            m: the number of tables.
+            columns: those to fill; by default all.
+            mark: add a column NAME_imputed for each, which is True for the filled cells.
+            fill_inapplicable: also fill gaps that a relation explains, such as a skipped question.
+            random_state: a seed or a NumPy generator; by default the one of the fit goes on.
+
+        Returns:
+            A list of `m` copies of `X`.
+
+        Example:
+            >>> table = pd.DataFrame({"size": np.arange(60) % 7 + 0.5, "kind": ["a", "b"] * 30})
+            >>> model = sf.FlowDensity(max_steps=2, random_state=0).fit(table)
+            >>> len(model.impute_many(table.mask(np.eye(60, 2) > 0), 3))
+            3
         """
         count, gaps = require_count("m", m), self._gaps(X, columns, fill_inapplicable)
         found = gaps.proper(count, self._fitted.record.rows, self._generator(random_state))
-        return [_as_given(X, *gaps.written(*each), mark=mark) for each in found]
+        return [as_given(X, *gaps.written(*each), mark=mark) for each in found]
 
     def _gaps(self, X: Any, columns: Sequence[str] | None, everywhere: bool) -> imputation.Gaps:
         model = self._model()
@@ -364,24 +471,40 @@ class FlowDensity(DensityMixin, TableEstimator):
         return imputation.Gaps(model, self._table(X), chosen, everywhere=everywhere)
 
     def parse(self, X: Any) -> pd.DataFrame:
-        """The model's columns of `X` as the model reads them, with the dtypes of its samples."""
-        schema, table = self._model().schema, self._table(X)
-        values = schema.read(table)
-        parsed = schema.write(values).set_axis(table.index)
-        for index, column in enumerate(schema.columns):
-            if isinstance(column, Categorical) and (unseen := values[:, index] < 0).any():
-                # Written as gaps, they would turn whole numbers into floats.
-                known = column.write(np.maximum(values[:, index], 0)).set_axis(table.index)
-                parsed[column.name] = imputation.with_cells(
-                    known, unseen, table[column.name][unseen]
-                )
-        return parsed
+        """Rows as the model reads them, so that they can be compared with its samples.
+
+        Args:
+            X: the rows, with the columns of the fit.
+
+        Returns:
+            A data frame of the model's columns, with the dtypes of its samples.
+
+        Example:
+            >>> table = pd.DataFrame({"size": np.arange(60) % 7 + 0.5, "kind": ["a", "b"] * 30})
+            >>> model = sf.FlowDensity(max_steps=2, random_state=0).fit(table)
+            >>> model.parse(table[:1].assign(size="2.5"))["size"].tolist()
+            [2.5]
+        """
+        return as_read(self._model().schema, self._table(X))
 
     def was_trained_on(self, X: Any, *, training: Any = None) -> Array:
-        """Marks the rows of `X` that the model was trained on.
+        """Which rows the model was trained on, and not merely validated on or never shown.
 
-        The table of the fit is always known, also shuffled or with rows appended. For any other,
-        a model from a file needs that table as `training`, since the file holds nothing of a row.
+        The table of the fit is always known, also shuffled or with rows appended.
+
+        Args:
+            X: the rows, with the columns of the fit.
+            training: the table of the fit. A model from a file needs it for any other rows, since
+                the file holds nothing of a row.
+
+        Returns:
+            Truth values of shape (rows,).
+
+        Example:
+            >>> table = pd.DataFrame({"size": np.arange(60) % 7 + 0.5, "kind": ["a", "b"] * 30})
+            >>> model = sf.FlowDensity(max_steps=2, random_state=0).fit(table)
+            >>> model.was_trained_on(table[:1].assign(size=99.5)).tolist()
+            [False]
         """
         known = None if training is None else row_hashes(self._values(training))
         origins = self._fitted.record.origins(row_hashes(self._values(X)), known)
@@ -393,30 +516,44 @@ class FlowDensity(DensityMixin, TableEstimator):
         return origins == Origin.TRAINED
 
     def calibration(self, X: Any, *, random_state: RandomState = None) -> pd.DataFrame:
-        """The model's CDF at each cell, with ties broken at random: uniform if the model is right.
+        """The model's CDF at each cell, which is uniform between 0 and 1 if the model is right.
 
-        Each cell is taken given the columns modelled before it. Gaps, constants and determined
-        columns are NaN.
+        Each cell is taken given the columns modelled before it, with ties broken at random.
+
+        Args:
+            X: the rows, with the columns of the fit.
+            random_state: a seed or a NumPy generator; by default the one of the fit goes on.
+
+        Returns:
+            A data frame of the modelled columns. Gaps, constants and determined columns are NaN.
+
+        Example:
+            >>> table = pd.DataFrame({"size": np.arange(60) % 7 + 0.5, "kind": ["a", "b"] * 30})
+            >>> model = sf.FlowDensity(max_steps=2, random_state=0).fit(table)
+            >>> round(float(model.calibration(table)["size"].mean()), 1)
+            0.5
         """
         model, table = self._model(), self._table(X)
         levels = model.calibration(model.schema.read(table), self._generator(random_state))
         return pd.DataFrame(levels, index=table.index, columns=model.schema.names)[self.columns_]
 
     def flow_inputs(self, X: Any) -> tuple[Tensor, Tensor | None]:
-        """The rows of `X` as `flow_` takes them, and their context; for whole-row models only."""
+        """Rows as `flow_` takes them; for whole-row models only.
+
+        Args:
+            X: the rows, with the columns of the fit.
+
+        Returns:
+            A tensor of shape (rows, modelled columns), and its context or None.
+
+        Example:
+            >>> rows = np.random.default_rng(0).normal(size=(60, 2))
+            >>> model = sf.FlowDensity(model="coupling", max_steps=0).fit(rows)
+            >>> model.flow_.log_prob(*model.flow_inputs(rows)).shape
+            torch.Size([60])
+        """
         model, values = self._model(), self._values(X)
         if not isinstance(model, RowModel):
             raise ValueError("Only the coupling, autoregressive and radial models have one flow")
         latent = model.latent(values, np.random.default_rng(0))[0]
         return torch.from_numpy(latent).float(), model.context(values)
-
-
-def _as_given(X: Any, filled: pd.DataFrame, marks: pd.DataFrame, *, mark: bool) -> Any:
-    """A filled table in the form of `X`, with its `marks` beside it if it is to `mark` them."""
-    frame = as_frame(X)
-    filled.columns = filled.columns if frame is None else frame.columns
-    for name in marks if mark else ():
-        if f"{name}_imputed" in filled:
-            raise ValueError(f"The table already has a column {name}_imputed: rename it")
-        filled[f"{name}_imputed"] = marks[name].to_numpy()
-    return filled.to_numpy() if frame is None else filled

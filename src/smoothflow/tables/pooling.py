@@ -31,9 +31,10 @@ def pool(
         A row for each term: `estimate`, `std_error`, the interval from `low` to `high`, `p_value`
         against zero, `df`, and `missing_information`, the fraction of it that the gaps cost.
 
-    >>> found = pool([(1.0, 0.04), (1.2, 0.05), (1.1, 0.03)])
-    >>> found[["estimate", "std_error", "df"]].round(2).to_numpy().tolist()
-    [[1.1, 0.23, 32.0]]
+    Example:
+        >>> found = sf.pool([(1.0, 0.04), (1.2, 0.05), (1.1, 0.03)])
+        >>> found[["estimate", "std_error", "df"]].round(2).to_numpy().tolist()
+        [[1.1, 0.23, 32.0]]
     """
     fits = list(fits)
     if len(fits) < 2:

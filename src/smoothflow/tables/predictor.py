@@ -56,7 +56,25 @@ class TablePredictor(TableEstimator):
         groups: Any = None,
         validation: tuple[Any, Any] | None = None,
     ) -> Self:
-        """Fit the target `y`, which keeps its name or is called "y". `validation` is (X, y)."""
+        """Fit the distribution of a target given the inputs.
+
+        Args:
+            X: the inputs: a data frame, or an array of shape (rows, inputs).
+            y: the target, of shape (rows,). It keeps its name, or is called "y".
+            sample_weight: a weight for each row, or the name of the column that holds them.
+            groups: a label for each row, or a column's name. Whole groups are held out.
+            validation: a pair (X, y) to validate on, in place of rows of `X`.
+
+        Returns:
+            The estimator itself.
+
+        Example:
+            >>> X = np.linspace(0, 1, 80)[:, None]
+            >>> y = 3 * X[:, 0] + np.random.default_rng(0).normal(0, 0.1, 80)
+            >>> model = sf.FlowRegressor(max_steps=2, random_state=0).fit(X, y)
+            >>> model.n_features_in_
+            1
+        """
         table = as_table(X)
         names, cells = Names.of(X, table), as_target(y)
         target = "y" if cells.name is None else str(cells.name)
@@ -95,7 +113,21 @@ class TablePredictor(TableEstimator):
         return {"options": self._stored_options(), "density": self.density_, "names": self._names}
 
     def is_outside(self, X: Any) -> Array:
-        """Marks the rows with a number beyond those of training, or with an unseen word."""
+        """Which rows have a number beyond those of training, or an unseen word.
+
+        Args:
+            X: the inputs, of shape (rows, inputs).
+
+        Returns:
+            Truth values of shape (rows,). The predictions for marked rows are extrapolations.
+
+        Example:
+            >>> X = np.linspace(0, 1, 80)[:, None]
+            >>> y = 3 * X[:, 0] + np.random.default_rng(0).normal(0, 0.1, 80)
+            >>> model = sf.FlowRegressor(max_steps=2, random_state=0).fit(X, y)
+            >>> model.is_outside([[0.5], [9.0]]).tolist()
+            [False, True]
+        """
         return self._predict(self._values(X)).outside
 
     @property
