@@ -117,3 +117,26 @@ def test_a_range_on_a_later_column_gives_what_rejection_would():
     assert drawn["built"].mean() == pytest.approx(kept["built"].mean(), abs=1)
     shares = [(rows["garage"] == "none").mean() for rows in (drawn, kept)]
     assert shares[0] == pytest.approx(shares[1], abs=0.04)
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_count_stops_at_its_border_in_either_order(step):
+    random = np.random.default_rng(0)
+    months = random.integers(25, size=3000)
+    inquiries = np.where(months > 12, 0, random.geometric(0.2, 3000) - 1)
+    table = pd.DataFrame({"months": months, "inquiries": inquiries}).iloc[:, ::step]
+    model = fitted(table)
+    drawn = model.sample(3000, random_state=0)
+    assert drawn["months"][drawn["inquiries"] > 0].max() == 12
+    assert drawn["months"].max() == 24
+    usual, broken = model.score_samples(pd.DataFrame({"months": [12, 13], "inquiries": 3}))
+    assert -np.inf < broken < usual - 4
+
+
+def test_counts_that_merely_go_together_have_no_border():
+    random = np.random.default_rng(0)
+    level = random.integers(8, size=20_000)
+    table = pd.DataFrame(
+        {"level": level, "count": (3 * level + random.normal(99, 2, 20_000)).round()}
+    )
+    assert fitted(table).relations_.empty

@@ -4,82 +4,27 @@ Each column's values are sorted into a few keys. A pair of keys is ruled out if 
 nearly so, where chance would have filled it.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-
 import numpy as np
 from scipy.special import gammaln
 
-from smoothflow.messages import counted
-from smoothflow.tables.discovery.evidence import needed_evidence, shown, supported, thinned
+from smoothflow.tables.discovery.evidence import needed_evidence, supported, thinned
+from smoothflow.tables.discovery.keys import (
+    MOST_LEVELS,
+    blank_implication,
+    child_keys,
+    filled_implication,
+    parent_keys,
+)
 from smoothflow.tables.parts import Array
 from smoothflow.tables.schema.columns import Column, Numeric
-from smoothflow.tables.schema.relations import Implication, points_of, state_of
+from smoothflow.tables.schema.relations import Implication
 from smoothflow.tables.schema.rounding import FEWEST_ROWS
-from smoothflow.tables.schema.states import BODY, GAP
+from smoothflow.tables.schema.states import GAP
 
-_MOST_LEVELS = 12
 _MOST_CELLS = 2e8
 _MOST_PARENTS = 12
 # An implication is kept if it still spares this many rows, after the stronger ones.
 _LEAST_NEW_ROWS = 3.0
-
-
-@dataclass
-class _Keys:
-    """Each row's key, and each key's name."""
-
-    of_rows: Array
-    names: list[str]
-
-
-def _either(names: Sequence[str]) -> str:
-    return " or ".join([*names[:4], *["..."] * (len(names) > 4)])
-
-
-def _parent_points(column: Column) -> Array:
-    if isinstance(column, Numeric):
-        levels = column.common if len(column.common) <= _MOST_LEVELS else _lowest(column)
-        return np.union1d(column.spikes, levels)
-    return points_of(column)
-
-
-def _lowest(column: Column) -> Array:
-    """The least value of a body of counts, such as zero, if enough rows have it."""
-    if not isinstance(column, Numeric) or column.axis is None or not column.step:
-        return np.zeros(0)
-    return column.reach[:1][column.reach[:1] == column.axis.support[0]]
-
-
-def _blank(column: Column, parent: int, child: int) -> Implication:
-    """An implication whose cases are the parent's keys, and which rules nothing out yet."""
-    points = _parent_points(column)
-    reach = 0.01 * getattr(column, "step", 0.0)
-    # One run is needed, and none of a column's values lies in this one.
-    lows = points - reach if len(points) else np.array([np.inf])
-    return Implication(
-        kind="implication",
-        text="",
-        columns=[parent, child],
-        lows=lows,
-        highs=lows + 2 * reach,
-        states=np.zeros(0, dtype=bool),
-    )
-
-
-def _parent_keys(column: Column, cells: Array) -> _Keys:
-    names = [shown(column, point) for point in _parent_points(column)]
-    other = f"not {_either(names)}" if names else "present"
-    return _Keys(_blank(column, 0, 0).case_of(cells), [*(names or [""]), other, "missing"])
-
-
-def _child_keys(column: Column, cells: Array) -> _Keys:
-    """The column's states, and then its least value if that has no state of its own."""
-    keys, lowest = state_of(column, cells), _lowest(column)
-    names = [shown(column, point) for point in np.r_[points_of(column), lowest]]
-    if len(lowest):
-        keys = np.where(cells == lowest[0], len(names) + 1, keys)
-    return _Keys(keys, [f"not {_either(names)}" if names else "present", "missing", *names])
 
 
 def find_implications(
@@ -87,7 +32,7 @@ def find_implications(
 ) -> list[Implication]:
     """What the columns before each of the `children` rule out for it."""
     sample = thinned(values, 100_000)
-    parents = [_parent_keys(column, cells) for column, cells in zip(columns, sample.T, strict=True)]
+    parents = [parent_keys(column, cells) for column, cells in zip(columns, sample.T, strict=True)]
     varied = [index for index, keys in enumerate(parents) if np.ptp(keys.of_rows)]
     needed = needed_evidence(sum(len(parents[index].names) for index in varied) ** 2 / 20)
     starts = np.cumsum([0, *(len(parents[index].names) for index in varied)])
@@ -98,7 +43,7 @@ def find_implications(
     all_keys = all_keys + starts[:-1, None]
     found = []
     for child in children:
-        keys = _child_keys(columns[child], sample[:, child])
+        keys = child_keys(columns[child], sample[:, child])
         found += _thresholds(columns, sample, child, needed)
         count, size = int(np.searchsorted(varied, child)), len(keys.names)
         if not count or not np.ptp(keys.of_rows):
@@ -121,8 +66,10 @@ def find_implications(
             spared = np.sum(new @ shares / np.maximum(allowed @ shares, 1e-9)) * step
             if spared >= _LEAST_NEW_ROWS or (spared and allowed.all()):
                 allowed &= ~new
-                blank = _blank(columns[varied[place]], varied[place], child)
-                found.append(_filled(blank, columns, table, ruled_out, parent.names, keys.names))
+                blank = blank_implication(columns[varied[place]], varied[place], child)
+                found.append(
+                    filled_implication(blank, columns, table, ruled_out, parent.names, keys.names)
+                )
     return found
 
 
@@ -174,40 +121,6 @@ def _keep_rare_words_free(ruled_out: Array, parent: Column, child: Column) -> No
         ruled_out[rare] = False
 
 
-def _filled(
-    relation: Implication,
-    columns: list[Column],
-    table: Array,
-    ruled_out: Array,
-    cases: list[str],
-    outcomes: list[str],
-) -> Implication:
-    column = columns[relation.child]
-    states = len(column.possible_states)
-    relation.states = ~ruled_out[:, :states]
-    if len(lowest := _lowest(column)):
-        assert isinstance(column, Numeric)
-        no_rest, no_lowest = ruled_out[:, BODY], ruled_out[:, states]
-        relation.states[:, BODY] = ~(no_rest & no_lowest)
-        if np.any(no_rest != no_lowest):
-            relation.least = np.where(no_lowest & ~no_rest, lowest + column.step / 2, -np.inf)
-            relation.most = np.where(no_rest & ~no_lowest, lowest + column.step / 2, np.inf)
-    applies = ruled_out.any(axis=1)
-    # The clearest case leaves the child least.
-    left = ~ruled_out & (table.sum(axis=0) > 0)
-    case = int(np.argmin(np.where(applies, left @ table.sum(axis=0), np.inf)))
-    kept, dropped = (np.array(outcomes)[marks[case]].tolist() for marks in (left, ruled_out))
-    if len(kept) <= len(dropped):
-        outcome = _either(kept)
-    else:
-        outcome = "present" if dropped == ["missing"] else f"not {_either(dropped)}"
-    parent = columns[relation.columns[0]]
-    relation.text = f"if {parent.name} is {cases[case]}, {column.name} is {outcome}"
-    if more := int(applies.sum()) - 1:
-        relation.text += f" (and {counted(more, 'more case')})"
-    return supported(relation, table[applies].sum(), table[ruled_out].sum())
-
-
 def _thresholds(
     columns: list[Column], values: Array, child: int, needed: float
 ) -> list[Implication]:
@@ -218,7 +131,7 @@ def _thresholds(
     for index, parent in enumerate(columns[:child]):
         if not isinstance(parent, Numeric) or not parent.step or parent.period is not None:
             continue
-        if len(parent.common) and len(parent.common) <= _MOST_LEVELS:
+        if len(parent.common) and len(parent.common) <= MOST_LEVELS:
             continue
         for side in (1, -1):
             key = side * values[:, index]

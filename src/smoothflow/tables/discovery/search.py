@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from smoothflow.messages import Option, notify
+from smoothflow.tables.discovery.borders import find_borders
 from smoothflow.tables.discovery.implications import find_implications
 from smoothflow.tables.discovery.lookups import find_date_parts, find_lookups
 from smoothflow.tables.discovery.orders import find_orders, find_ties, from_rules
@@ -79,7 +80,9 @@ def relate(
     if search:
         orders = find_orders(columns, distinct, children)
         found += [order for order in orders if order.columns not in ruled_pairs]
+        ordered = [*ruled_pairs, *(order.columns for order in orders)]
         found += find_implications(columns, distinct, children)
+        found += find_borders(columns, distinct, children, ordered)
     found = list(filter(is_wanted, found))
     for text in sorted(unmatched):
         notify(
