@@ -10,6 +10,7 @@ the work folder, and so are the models.
 """
 
 import itertools
+import resource
 import time
 import warnings
 
@@ -92,6 +93,8 @@ def compare(name, table, options):
     model = sf.FlowDensity(types=types, max_steps=options.steps, random_state=0)
     with warnings.catch_warnings(action="ignore", category=sf.TableNotice):
         seconds = timed(lambda: model.fit(train))[1]
+    # The most that this process has held so far, so run a table alone to learn its own.
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     if not options.rows and options.steps is None:
         options.work.mkdir(parents=True, exist_ok=True)
         sf.save(model, options.work / f"{name}.safetensors")
@@ -100,7 +103,7 @@ def compare(name, table, options):
     words = model.types_.index[model.types_["categories"].notna()]
     train, test, samples = comparable(tables, words)
     ours = {"seconds": seconds} | measure(train, test, samples, explain=options.explain)
-    ours["log-likelihood"] = scores.mean()
+    ours |= {"log-likelihood": scores.mean(), "peak GB": peak}
     key = f"cart-{name}-{pd.util.hash_pandas_object(train).sum():x}"
     theirs = data.cached(options.work, key, lambda: peer(train, test))
     return pd.DataFrame(

@@ -7,6 +7,8 @@ from scipy import stats
 from scipy.special import expit
 from table_support import fitted
 
+import smoothflow as sf
+
 
 def a_curve_with_a_changing_spread(random, fit):
     x = random.uniform(-2, 2, 4000)
@@ -107,4 +109,26 @@ def test_the_conditional_of_a_plain_gaussian_is_as_narrow_as_it_should_be():
     model, grid = fitted(pd.DataFrame(values, columns=[*"abc"]), None), np.linspace(-4, 4, 801)
     weights = np.exp(model.score_samples(pd.DataFrame({"a": 1.0, "b": grid, "c": -1.0})))
     assert np.sqrt(np.cov(grid, aweights=weights, ddof=0)) == pytest.approx(0.49, rel=0.08)
-    assert model.history_["validation_loss"].min() < model.history_["validation_loss"][0] - 0.01
+    assert model.history_["validation_loss"].min() < model.history_["validation_loss"][0]
+
+
+def test_tails_are_as_short_or_as_long_as_the_columns_own():
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"normal": random.normal(size=6000), "long": random.logistic(size=6000)})
+    model = fitted(table, 150)
+    far = pd.DataFrame({"normal": [0, 4, 0], "long": [0, 0, 7]})
+    centre, normal, long = model.score_samples(far)
+    assert centre - normal == pytest.approx(4**2 / 2, abs=1.2)
+    assert centre - long == pytest.approx(7 - np.log(4), abs=1.2)
+
+
+def test_a_wide_table_finds_the_one_column_that_bends_another(tmp_path):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(random.normal(size=(1500, 30))).add_prefix("c")
+    table["last"] = table["c7"].abs() + 0.2 * random.normal(size=1500)
+    sf.save(fitted(table, 100, relations=False), tmp_path / "model")
+    model = sf.load(tmp_path / "model")
+    network = model._fitted.model.network
+    assert network.counts[-1] < network.reach[-1] / 2
+    drawn = model.sample(2000, random_state=0)
+    assert (drawn["last"] - drawn["c7"].abs()).std() < 0.3

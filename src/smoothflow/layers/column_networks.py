@@ -11,6 +11,8 @@ from smoothflow.kernels import should_fuse
 from smoothflow.kernels.dropout import Dropout, draw_dropout, require_rate
 from smoothflow.kernels.memory import Unreadable
 
+Choice = tuple[tuple[int, ...], ...]
+
 
 def run_networks(
     features: Tensor,
@@ -18,6 +20,7 @@ def run_networks(
     reach: list[int],
     exposed: list[int],
     dropout: float = 0.0,
+    chosen: Choice | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Each network's outputs, and the last hidden layers of the `exposed` ones.
 
@@ -29,24 +32,30 @@ def run_networks(
             others must be zero.
         exposed: the networks whose last hidden layer is wanted too.
         dropout: the share of each hidden layer's activations to zero; pass 0 outside training.
+        chosen: for each network, the `reach` features that it reads in place of the leading ones.
 
     Returns:
         Tensors of shape `(network, output, row)` and `(exposed, width, row)`.
     """
     mask = draw_dropout(require_rate(dropout))
-    plain = partial(_plain, max(reach), exposed, mask)
+    plain = partial(_plain, max(reach), chosen, exposed, mask)
     wants_features = features.requires_grad and torch.is_grad_enabled()
     if features.is_cpu and not wants_features and should_fuse(features, weights[0]):
         # Imported on first use, since it loads Numba.
         from smoothflow.kernels.networks.column_scripts import run_fused_networks
 
         with suppress(Unreadable):
-            return run_fused_networks(features, weights, reach, exposed, mask, plain)
+            return run_fused_networks(features, weights, reach, chosen, exposed, mask, plain)
     return plain(features, *weights)
 
 
 def _plain(
-    seen: int, exposed: list[int], dropout: Dropout | None, features: Tensor, *weights: Tensor
+    seen: int,
+    chosen: Choice | None,
+    exposed: list[int],
+    dropout: Dropout | None,
+    features: Tensor,
+    *weights: Tensor,
 ) -> tuple[Tensor, Tensor]:
     first, *inner, last = zip(
         weights[::2], (bias[..., None] for bias in weights[1::2]), strict=True
@@ -59,8 +68,11 @@ def _plain(
         place = layer * networks + torch.arange(networks, device=signal.device)
         return dropout(functional.silu(signal), width * place[:, None, None])
 
+    own = features[:seen]
+    if chosen is not None:
+        own = features[torch.tensor([[*lines, *[0] * (seen - len(lines))] for lines in chosen])]
     entry = first[1] + (
-        first[0][..., :seen] @ features[:seen] if seen else features.new_zeros(features.shape[1])
+        first[0][..., :seen] @ own if seen else features.new_zeros(features.shape[1])
     )
     hidden = activate(entry[:, :width], 0)
     for layer, (weight, bias) in enumerate(inner, 1):

@@ -79,11 +79,14 @@ def _guide(part: SavedPart) -> None:
 
 @migrates("table_networks", from_format=1)
 def _networks(part: SavedPart) -> None:
-    """Each column with many states had an output layer of its own."""
+    """Each column with many states had a layer of its own. Tails were logistic, and gains equal."""
     from smoothflow.tables.models.network import NEVER, wide_groups
 
     sizes = part.arguments["sizes"] = [len(logits) for logits in part.arguments.pop("logits")]
     groups, state = wide_groups(sizes), part.state or {}
+    last = state[f"biases.{part.arguments['depth']}"]
+    state["gains"] = torch.full((last.shape[1], 1), 0.5, dtype=torch.float32)
+    state["tails"] = torch.zeros(len(sizes), dtype=torch.float32)
     wide = sorted(column for group in groups for column in group)
     for name, padding in (("wide_weights", 0.0), ("wide_biases", NEVER)):
         old = {column: state.pop(f"{name}.{place}") for place, column in enumerate(wide)}

@@ -122,4 +122,6 @@ class Names(Part):
         """A table in the form that the fit was shown."""
         if self.labelled is None:
             return table.to_numpy()
+        if self.labelled == self.names:
+            return table
         return table.rename(columns=dict(zip(self.names, self.labelled, strict=True)))

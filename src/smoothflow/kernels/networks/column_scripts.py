@@ -5,7 +5,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
-from itertools import accumulate
+from itertools import accumulate, groupby
 from typing import Any, NamedTuple
 
 import torch
@@ -29,16 +29,22 @@ FEATURES, OUTPUTS, HIDDEN, _ = TABLES
 class Architecture(NamedTuple):
     """Network k reads `reach[k]` features, and the `exposed` ones also give their last layer."""
 
+    features: int
     reach: tuple[int, ...]
+    chosen: tuple[tuple[int, ...], ...] | None
+    """The features that each network reads, unless they are the leading ones."""
     exposed: tuple[int, ...]
     shapes: tuple[tuple[int, int], ...]
     """Each linear map's outputs and inputs. The first has more outputs, which skip to the last."""
     dropout: float
 
     def is_consistent(self) -> bool:
-        (entries, features), *inner, (outputs, width) = self.shapes
+        (entries, inputs), *inner, (outputs, width) = self.shapes
+        chosen = self.chosen or [range(each) for each in self.reach]
         return (
-            all(0 <= each <= features for each in self.reach)
+            all(0 <= each <= inputs for each in self.reach)
+            and tuple(map(len, chosen)) == self.reach
+            and all(0 <= line < self.features for lines in chosen for line in lines)
             and len(set(self.exposed) & set(range(len(self.reach)))) == len(self.exposed)
             and all(each == (width, width) for each in inner)
             and 0 < width <= entries <= width + outputs
@@ -49,14 +55,15 @@ class _ColumnScript(NetworkScript):
     def __init__(self, form: Architecture, saves: bool) -> None:
         require(form.is_consistent())
         self.form, self.saves = form, saves
-        (self.entries, features), *_, (self.outputs, self.width) = form.shapes
-        networks = len(form.reach)
+        (self.entries, inputs), *_, (self.outputs, self.width) = form.shapes
+        networks, features = len(form.reach), form.features
         super().__init__(
             (features, networks * self.outputs, len(form.exposed) * self.width, 0),
             [(networks, *shape) for each in form.shapes for shape in (each, each[:1])],
         )
         self.skipped, self.depth = self.entries - self.width, len(form.shapes) - 1
         self.features = self.carry(features + WIDTH)
+        self.inputs = self.features if form.chosen is None else self.reserve(inputs + WIDTH)
         self.sizes = [self.entries, *[self.width] * (2 * self.depth - 1)]
         self.saved_lines = sum(self.sizes) * len(form.reach) + WIDTH if saves else 0
         self.unsaved = self.reserve(sum(self.sizes))
@@ -64,12 +71,20 @@ class _ColumnScript(NetworkScript):
         self.move(blocks.gather, self.features, features, FEATURES)
         self.end_section()
 
+    def collect_inputs(self, column: int) -> None:
+        """Copy a network's chosen features together, a run of neighbours at a time."""
+        lines = enumerate(self.form.chosen[column] if self.form.chosen else ())
+        for _, run in groupby(lines, key=lambda pair: pair[1] - pair[0]):
+            (place, line), *others = run
+            places = self.inputs.shifted(place * LINE), self.features.shifted(line * LINE)
+            self.add(blocks.copy, *places, 1 + len(others))
+
     def signals(self, column: int) -> tuple[list[Argument], list[Argument]]:
         """What each hidden layer has before its activation, and what each linear map reads."""
         saved = Argument(SAVED, column * sum(self.sizes) * LINE, self.saved_lines * LINE)
         starts = accumulate(self.sizes[:-1], initial=0)
         places = [(saved if self.saves else self.unsaved).shifted(at * LINE) for at in starts]
-        return places[: self.depth], [self.features, *places[self.depth :]]
+        return places[: self.depth], [self.inputs, *places[self.depth :]]
 
     def matrix(self, index: int, column: int, start: Argument, stride: int) -> Matrix:
         outputs, inputs = self.form.shapes[index]
@@ -95,6 +110,7 @@ class _Forward(_ColumnScript):
     def __init__(self, form: Architecture, saves: bool) -> None:
         super().__init__(form, saves)
         for column in range(len(form.reach)):
+            self.collect_inputs(column)
             before, read = self.signals(column)
             for index, target in enumerate([*before, self.output]):
                 matrix = self.weights(index, column)
@@ -124,6 +140,7 @@ class _Backward(_ColumnScript):
             self.end_section()
 
     def add_column(self, column: int) -> None:
+        self.collect_inputs(column)
         before, read = self.signals(column)
         # Lanes past the last row must not keep the previous block's gradients.
         self.add(blocks.clear, self.output, self.outputs, True)
@@ -150,7 +167,8 @@ class _Backward(_ColumnScript):
                 )
 
 
-_forward_script, _backward_script = lru_cache(16)(_Forward), lru_cache(16)(_Backward)
+# Drawing a table takes a forward script for each column.
+_forward_script, _backward_script = lru_cache(1024)(_Forward), lru_cache(16)(_Backward)
 
 
 def _tables(features: Tensor, results: Sequence[Tensor]) -> list[Tensor]:
@@ -197,6 +215,7 @@ def run_fused_networks(
     features: Tensor,
     weights: Sequence[Tensor],
     reach: Sequence[int],
+    chosen: tuple[tuple[int, ...], ...] | None,
     exposed: Sequence[int],
     dropout: Dropout | None,
     plain: Callable[..., tuple[Tensor, Tensor]],
@@ -207,7 +226,14 @@ def run_fused_networks(
     """
     require(features.ndim == 2 and all(each.ndim == 3 for each in weights[::2]))
     shapes = tuple((each.shape[1], each.shape[2]) for each in weights[::2])
-    form = Architecture(tuple(reach), tuple(exposed), shapes, dropout.rate if dropout else 0.0)
+    form = Architecture(
+        len(features),
+        tuple(reach),
+        chosen,
+        tuple(exposed),
+        shapes,
+        dropout.rate if dropout else 0.0,
+    )
     call = form, [dropout] if dropout else [], plain
     dense = (each.contiguous() for each in weights)
     outputs, hidden = _Networks.apply(call, torch.is_grad_enabled(), features, *dense)

@@ -213,7 +213,8 @@ class ColumnModel(Part):
             if is_drawn[index]:
                 level = ndtr(noise[:, index])
                 proposals[index] = propose(walk, unknown, level, is_far, gaps, within.get(index))
-            walk.close()
+            if walk.records or index < last - 1:
+                walk.close()
         return proposals
 
     @torch.no_grad()

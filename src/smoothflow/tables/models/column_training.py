@@ -1,6 +1,7 @@
 """Building and training the per-column model."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -9,12 +10,13 @@ from smoothflow.randomness import make_generator
 from smoothflow.tables.models import features
 from smoothflow.tables.models.batches import Stream
 from smoothflow.tables.models.column_model import ColumnModel
-from smoothflow.tables.models.column_objective import ColumnLikelihood, tolerance_for
+from smoothflow.tables.models.column_objective import ColumnLikelihood
 from smoothflow.tables.models.design import Regressors
 from smoothflow.tables.models.guides import fit_guides
 from smoothflow.tables.models.hiding import state_shares
 from smoothflow.tables.models.network import NEVER, ColumnNetworks
 from smoothflow.tables.models.recipe import DEFAULT_SECONDS, Recipe, choose_recipe
+from smoothflow.tables.models.screening import screen_features
 from smoothflow.tables.models.trend_fit import fit_trends
 from smoothflow.tables.parts import Array
 from smoothflow.tables.schema.layout import Schema
@@ -23,7 +25,7 @@ from smoothflow.tables.splitting import Budget, Rows
 from smoothflow.training.loop import Settings, train
 from smoothflow.training.result import FitResult
 
-_PATIENCE, _FEWEST_STEPS = 5, 100
+_FEWEST_STEPS = 100
 _FAMILY = "cubic-conjugation"
 
 
@@ -37,9 +39,9 @@ def _first_logits(schema: Schema, rows: Rows, index: int) -> Array:
     return np.where(possible, np.log(counts / counts.sum()), NEVER)
 
 
-def _build_network(
+def _build_model(
     schema: Schema, rows: Rows, recipe: Recipe, family: Family, seed: int
-) -> ColumnNetworks:
+) -> ColumnModel:
     listed: list[features.Feature] = []
     reach, first = [], 0
     for index in range(len(schema.columns)):
@@ -48,7 +50,11 @@ def _build_network(
             listed += features.features_of(schema, index, first, recipe.octaves)
         first += features.input_count(schema, index)
     logits = [_first_logits(schema, rows, index) for index in schema.modelled]
-    network = ColumnNetworks(
+    shares = state_shares(schema, rows.values)
+    guides = fit_guides(Regressors(schema, shares), rows.values, np.random.default_rng(seed))
+    with_networks = partial(ColumnModel, schema=schema, guides=guides, input_shares=shares)
+    networks = partial(
+        ColumnNetworks,
         features=np.array(listed, dtype=np.float64).reshape(-1, 5),
         reach=reach,
         sizes=[len(own) for own in logits],
@@ -56,8 +62,13 @@ def _build_network(
         width=recipe.width,
         depth=recipe.depth,
     )
-    network.initialize(logits, family.start(), make_generator(seed))
-    return network
+    chosen = None
+    if len(listed) > recipe.inputs:
+        blank = with_networks(network=networks(chosen=[np.arange(0)] * len(reach)))
+        chosen = screen_features(blank, rows.values, recipe.inputs)
+    network = networks(chosen=chosen)
+    network.initialize(logits, recipe.shape_gain, make_generator(seed))
+    return with_networks(network=network)
 
 
 def _step_seconds(model: ColumnModel, recipe: Recipe) -> float:
@@ -66,7 +77,9 @@ def _step_seconds(model: ColumnModel, recipe: Recipe) -> float:
     weights = sum(parameter.numel() for parameter in network.parameters())
     passes = 1 + model.likelihood.has_cells
     each_cell = 15e-9 * recipe.width * recipe.depth / 3 + 5e-9 * passes * network.family.n_params
-    each_row = 1.2e-10 * weights + each_cell * len(model.schema.modelled)
+    # Half of the first layer is masked, unless its features were chosen.
+    unmasked = weights + (2 * sum(network.counts) - network.mask.numel()) * network.width
+    each_row = 1.2e-10 * unmasked + each_cell * len(model.schema.modelled)
     return (
         3e-3
         + (2e-8 if recipe.optimizer == "soap" else 6e-9) * weights
@@ -87,12 +100,8 @@ def fit_columns(
     recipe = choose_recipe(*sizes, budget.max_seconds)
     sample = rows.thinned(100_000)
     family = resolve_family(family or _FAMILY, depth=recipe.members, width=recipe.member_widths)
-    network = _build_network(schema, sample, recipe, family, budget.seed).to(budget.device)
-    shares = state_shares(schema, sample.values)
-    guides = fit_guides(
-        Regressors(schema, shares), sample.values, np.random.default_rng(budget.seed)
-    )
-    model = ColumnModel(schema=schema, guides=guides, network=network, input_shares=shares)
+    model = _build_model(schema, sample, recipe, family, budget.seed)
+    model.move_to(budget.device)
     objective = ColumnLikelihood(model, rows, stream, held_out, recipe, budget.seed)
     max_steps = budget.max_steps
     if max_steps is None and budget.max_seconds is None:
@@ -106,13 +115,13 @@ def fit_columns(
         weight_decay=recipe.weight_decay,
         optimizer=recipe.optimizer,
         networks_apart=True,
-        patience=_PATIENCE,
-        tolerance=tolerance_for(model),
+        patience=recipe.patience,
+        tolerance=objective.tolerance,
         seed=budget.seed,
         progress=budget.progress,
         checkpoint=budget.checkpoint,
         data=[rows.values, rows.weights, held_out.values],
     )
-    result = train(network, objective, settings)
+    result = train(model.network, objective, settings)
     objective.finish()
     return replace(model, trends=fit_trends(model, sample.values)), result

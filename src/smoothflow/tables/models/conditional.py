@@ -10,6 +10,7 @@ from smoothflow.families import Family
 from smoothflow.tables.arrays import array_like, to_tensor
 from smoothflow.tables.models.likelihood import to_base
 from smoothflow.tables.models.network import Heads
+from smoothflow.tables.models.tails import from_log_odds, log_odds
 from smoothflow.tables.parts import Array
 from smoothflow.tables.schema.axes import Axis
 from smoothflow.tables.schema.columns import Column, Numeric
@@ -74,13 +75,14 @@ class Conditional:
     def _axis(self) -> Axis | None:
         return self.column.axis if isinstance(self.column, Numeric) else None
 
-    def _to_base(self, latent: Array) -> Array:
+    def _log_odds(self, latent: Array) -> Array:
         x = to_tensor(standardised(latent, self.mean, self.deviation))[..., None, :]
-        return array_like(latent, to_base(self.family, self.heads, x)[0][..., 0, :])
+        z = to_base(self.family, self.heads, x)[0]
+        return array_like(latent, log_odds(z, self.heads.bend)[..., 0, :])
 
-    def _from_base(self, z: Array) -> Array:
+    def _latent_at(self, z: Array) -> Array:
         heads = self.heads
-        y = to_tensor(z)[..., None, :]
+        y = from_log_odds(to_tensor(z)[..., None, :], heads.bend)
         y = y if heads.base_shift is None else y - heads.base_shift
         y = self.family.inverse(y / heads.base_scale, heads.raw.mT)[0]
         x = (y.double() * (-heads.log_scale).exp() + heads.shift)[..., 0, :]
@@ -88,7 +90,7 @@ class Conditional:
 
     def quartiles(self) -> Array:
         """The latent quartiles of the uncut body, of shape (2, row)."""
-        return self._from_base(np.log(3) * np.array([[-1], [1]]) + np.zeros_like(self.gap))
+        return self._latent_at(np.log(3) * np.array([[-1], [1]]) + np.zeros_like(self.gap))
 
     @cached_property
     def _latent_ends(self) -> Array:
@@ -98,7 +100,7 @@ class Conditional:
     @cached_property
     def _ends(self) -> tuple[Array, Array, Array]:
         """The range's probabilities, from the tail that keeps them precise, and its side."""
-        low, high = self._to_base(self._latent_ends)
+        low, high = self._log_odds(self._latent_ends)
         side = np.where(low > 0, -1.0, 1.0)
         return expit(side * low), expit(side * high), side
 
@@ -112,7 +114,7 @@ class Conditional:
 
     def _body_cdf(self, x: Array, inclusive: bool) -> Array:
         assert self._axis is not None
-        z = self._to_base(self._axis.edge_above(x, inclusive=inclusive))
+        z = self._log_odds(self._axis.edge_above(x, inclusive=inclusive))
         if self.range is None:
             return expit(z)
         low, high, side = self._ends
@@ -123,9 +125,9 @@ class Conditional:
         assert axis is not None
         level = np.minimum(np.maximum(level, 1e-12), 1 - 1e-12)
         if self.range is None:
-            return column.spelled(axis.value_at(self._from_base(_logit(level))))
+            return column.spelled(axis.value_at(self._latent_at(_logit(level))))
         low, high, side = self._ends
-        latent = self._from_base(np.clip(side * _logit(low + level * (high - low)), -FAR, FAR))
+        latent = self._latent_at(np.clip(side * _logit(low + level * (high - low)), -FAR, FAR))
         # The draw is inside already, but for the round-off of float32.
         least, most = self._latent_ends
         inset = 1e-6 * np.minimum(most - least, 1.0)

@@ -1,4 +1,4 @@
-"""The log density of cells, from the networks' heads. The base distribution is logistic."""
+"""The log density of cells, from the networks' heads."""
 
 import math
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from torch.nn.functional import logsigmoid
 from smoothflow.families import Family
 from smoothflow.tables.models.features import has_body
 from smoothflow.tables.models.network import ColumnNetworks, Heads
+from smoothflow.tables.models.tails import log_odds, log_odds_and_slope
 from smoothflow.tables.schema.layout import Schema
 from smoothflow.tables.schema.relations import Implication, Linear, Relation, as_numeric
 from smoothflow.tables.schema.states import BODY
@@ -112,7 +113,7 @@ class Likelihood:
             cut = heads.map(lambda part: part.index_select(0, places))
             ends = to_base(self.network.family, cut, rows.ends.unflatten(0, (2, -1)))[0]
             log_share = torch.zeros_like(own).index_copy(
-                0, self._index(self.bounded), _log_mass(*ends)
+                0, self._index(self.bounded), _log_mass(*log_odds(ends, cut.bend))
             )
             kept = own - torch.where(in_body, log_share, 0.0)
         if self.has_ties:
@@ -123,9 +124,11 @@ class Likelihood:
     def _log_body(self, heads: Heads, fields: Tensor) -> tuple[Tensor, Tensor]:
         """The log mass of each cell, or the log density of each point, and the base values."""
         z, log_slopes = to_base(self.network.family, heads, fields[: 1 + self.has_cells])
+        odds, log_bends = log_odds_and_slope(z, heads.bend)
+        log_slopes = log_slopes + log_bends
         if not self.has_cells:
-            return _log_density(z[0], log_slopes[0]) + fields[2], z
-        (low, high), log_slope = z, log_slopes.mean(0)
+            return _log_density(odds[0], log_slopes[0]) + fields[2], z
+        (low, high), log_slope = odds, log_slopes.mean(0)
         with torch.no_grad():
             reach = torch.maximum(high - low, log_slope.exp() * (fields[1] - fields[0]))
         narrow = _log_density((low + high) / 2, log_slope) + fields[2]

@@ -11,10 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from smoothflow.families import Family
-from smoothflow.kernels import use_kernels
+from smoothflow.kernels.dispatch import is_transformed
 from smoothflow.layers.column_networks import run_networks
 from smoothflow.storage import stored
 from smoothflow.tables.models.features import INDICATOR, WAVE
+from smoothflow.tables.models.tails import bend_of
 from smoothflow.tables.models.tilts import Tilt, moved_base
 from smoothflow.tables.parts import Array
 from smoothflow.tables.schema.states import GAP
@@ -23,8 +24,8 @@ from smoothflow.tables.schema.states import GAP
 NEVER = -1e30
 MOST_SHARED_STATES = 8
 _LOG_SCALE_BOUND = 10.0
-# Gives the logistic base about unit variance.
-_FIRST_LOG_SCALE = 0.55
+# A column starts with about unit variance, and with tails half way to the normal's.
+_FIRST_LOG_SCALE, _FIRST_TAILS = 0.5, math.pi / 4
 # The residual sum is larger than one layer's output, and would make the heads learn too fast.
 _OUTPUT_GAIN = 0.5
 # Off a gap's logit, this leaves it possible only where nothing else is.
@@ -37,6 +38,7 @@ class Heads(NamedTuple):
     shift: Tensor
     log_scale: Tensor
     raw: Tensor
+    bend: Tensor
     base_scale: Tensor
     base_shift: Tensor | None = None
 
@@ -60,15 +62,17 @@ def _zeros(*shape: int) -> Tensor:
 
 @stored("table_networks")
 class ColumnNetworks(nn.Module):
-    """Network k sees the first `reach[k]` features, and shares no weight with the others.
+    """Network k may see the first `reach[k]` features, and shares no weight with the others.
 
-    `features` has one row for each `Feature`, and column k has `sizes[k]` states. All weights are
-    zero until `initialize` is called.
+    It reads all of those, or the ones in `chosen[k]`. `features` has one row for each `Feature`,
+    and column k has `sizes[k]` states. All weights are zero until `initialize` is called.
     """
 
     mask: Tensor
     features: Tensor
     sources: Tensor
+    lines: Tensor
+    gains: Tensor
     base_scale: Tensor
 
     def __init__(
@@ -80,6 +84,7 @@ class ColumnNetworks(nn.Module):
         family: Family,
         width: int,
         depth: int,
+        chosen: list[Array] | None = None,
     ) -> None:
         super().__init__()
         self.listed, self.reach, self.sizes = features, reach, sizes
@@ -87,39 +92,53 @@ class ColumnNetworks(nn.Module):
         self.groups = wide_groups(sizes)
         self.shared = max(size if size <= MOST_SHARED_STATES else 2 for size in sizes)
         count, spec = len(reach), torch.tensor(features, dtype=torch.float32).reshape(-1, 5)
-        mask = (torch.arange(len(spec)) < torch.tensor(reach)[:, None])[:, None].float()
+        self.chosen, self.counts = chosen, reach if chosen is None else list(map(len, chosen))
+        self._choice = None if chosen is None else tuple(tuple(own.tolist()) for own in chosen)
+        lines = torch.arange(len(spec) if chosen is None else max(self.counts)).repeat(count, 1)
+        mask = (lines < torch.tensor(self.counts)[:, None])[:, None].float()
+        for row, own in zip(lines, chosen or (), strict=False):
+            row[: len(own)] = torch.tensor(own)
+        self.register_buffer("lines", lines[:, None], persistent=False)
         self.register_buffer("features", spec, persistent=False)
         self.register_buffer("sources", spec[:, 0].long(), persistent=False)
         self.register_buffer("mask", mask, persistent=False)
         self.register_buffer("base_scale", 1 + _zeros(count, 1))
 
         # The first layer's last two rows skip the hidden layers, and add to shift and log scale.
-        self.gates = nn.Parameter(spec[:, 4] * mask)
-        self.first = nn.Parameter(_zeros(count, width + 2, len(spec)))
+        self.gates = nn.Parameter(spec[self.lines, 4] * mask)
+        self.first = nn.Parameter(_zeros(count, width + 2, lines.shape[1]))
         outputs = [width] * (depth - 1) + [2 + family.n_params + self.shared]
+        gains = torch.full((outputs[-1], 1), _OUTPUT_GAIN, dtype=torch.float32)
+        self.register_buffer("gains", gains)
         self.weights = nn.ParameterList(_zeros(count, size, width) for size in outputs)
         self.biases = nn.ParameterList(_zeros(count, size) for size in [width + 2, *outputs])
         shapes = [(len(group), max(sizes[k] for k in group)) for group in self.groups]
         self.wide_weights = nn.ParameterList(_zeros(*shape, width) for shape in shapes)
         self.wide_biases = nn.ParameterList(_zeros(*shape) for shape in shapes)
+        self.tails = nn.Parameter(_zeros(count))
         self.tilt: Tilt | None = None
         self._settled: tuple[object, list[Tensor]] | None = None
 
     def arguments(self) -> dict[str, Any]:
-        names = ("reach", "sizes", "family", "width", "depth")
+        names = ("reach", "sizes", "family", "width", "depth", "chosen")
         return {"features": self.listed} | {name: getattr(self, name) for name in names}
 
     @torch.no_grad()
-    def initialize(self, logits: list[Array], raw: Tensor, generator: torch.Generator) -> None:
-        """Random hidden layers, under heads that give the family `raw` and the states `logits`."""
+    def initialize(
+        self, logits: list[Array], shape_gain: float, generator: torch.Generator
+    ) -> None:
+        """Random hidden layers, under heads that start the family and give the states `logits`."""
+        raw = self.family.start()
+        self.gains[2 : -self.shared] *= shape_gain
         # Indicators are mostly zero, so they add little to a unit's variance.
-        activity = 1 - 0.9 * (self.features[:, 1] == INDICATOR).float()
+        activity = 1 - 0.9 * (self.features[self.lines, 1] == INDICATOR).float()
         energy = (self.gates.square() * activity).sum(2, True)
         self.first.normal_(generator=generator).mul_(self.mask / (energy + 1).sqrt())
         self.biases[0].normal_(std=0.5, generator=generator)
         self.first[:, self.width :], self.biases[0][:, self.width :] = 0, 0
         for weight in list(self.weights)[:-1]:
             weight.normal_(std=self.width**-0.5, generator=generator)
+        self.tails.fill_(_FIRST_TAILS)
         last = self.biases[-1]
         last[:, 1], last[:, 2 : 2 + len(raw)] = _FIRST_LOG_SCALE, raw
         for column, own in enumerate(logits):
@@ -175,27 +194,32 @@ class ColumnNetworks(nn.Module):
 
     def _layers(self) -> list[Tensor]:
         """Each layer's weights and biases. Outside training they are worked out once."""
-        is_settled = not (self.training or torch.is_grad_enabled() or torch.compiler.is_exporting())
+        is_settled = not (self.training or torch.is_grad_enabled() or is_transformed())
         stamp = is_settled and (self.first._version, self.first.data_ptr())
         if is_settled and self._settled is not None and self._settled[0] == stamp:
             return self._settled[1]
         *inner, last = self.weights
         first = self.first * (self.gates * self.mask)
-        pairs = zip((first, *inner, last * _OUTPUT_GAIN), self.biases, strict=True)
+        pairs = zip((first, *inner, last * self.gains), self.biases, strict=True)
         layers = [each for pair in pairs for each in pair]
         if is_settled:
             self._settled = stamp, layers
         return layers
 
-    def _split(self, output: Tensor, base_scale: Tensor, offsets: Tensor | None) -> Heads:
+    def _split(self, output: Tensor, columns: Tensor | slice, offsets: Tensor | None) -> Heads:
+        base_scale, bend = self.base_scale[columns], bend_of(self.tails[columns, None])
         shift, log_scale, raw = output.split([1, 1, self.family.n_params], 1)
         log_scale = _LOG_SCALE_BOUND * torch.tanh(log_scale.squeeze(1) / _LOG_SCALE_BOUND)
         base = (base_scale,) if offsets is None else moved_base(offsets, base_scale)
-        return Heads(shift.squeeze(1), log_scale, raw, *base)
+        return Heads(shift.squeeze(1), log_scale, raw, bend, *base)
+
+    def _run(self, features: Tensor, exposed: list[int]) -> tuple[Tensor, Tensor]:
+        dropout = self.dropout if self.training else 0.0
+        return run_networks(features, self._layers(), self.counts, exposed, dropout, self._choice)
 
     def hidden_layers(self, features: Tensor) -> Tensor:
         """Each network's last hidden layer, of shape (column, unit, row)."""
-        return run_networks(features, self._layers(), self.reach, list(range(len(self.reach))))[1]
+        return self._run(features, list(range(len(self.reach))))[1]
 
     def forward(self, features: Tensor, bodies: Tensor | None) -> tuple[Heads, list[Tensor]]:
         """The heads of the columns in `bodies`, or of all, and logits (column, state, row).
@@ -204,10 +228,7 @@ class ColumnNetworks(nn.Module):
         """
         wide = [column for group in self.groups for column in group]
         exposed = wide if self.tilt is None else list(range(len(self.reach)))
-        dropout = self.dropout if self.training else 0.0
-        output, hidden = run_networks(
-            features, self._layers(), self.reach, exposed, dropout=dropout
-        )
+        output, hidden = self._run(features, exposed)
         placing, *logits = output.split([output.shape[1] - self.shared, self.shared], 1)
         sizes = [len(group) for group in self.groups]
         layers = (hidden if self.tilt is None else hidden[wide]).split(sizes) if wide else ()
@@ -221,17 +242,18 @@ class ColumnNetworks(nn.Module):
             logits = list(map(torch.add, logits, (offsets[:, 2:], *more)))
             offsets = offsets if bodies is None else offsets[bodies, :2]
         if bodies is None:
-            return self._split(placing, self.base_scale, offsets), logits
+            return self._split(placing, slice(None), offsets), logits
         placing = placing.index_select(0, bodies)
-        return self._split(placing, self.base_scale[bodies], offsets), logits
+        return self._split(placing, bodies, offsets), logits
 
     def one_column(self, features: Tensor, column: int) -> tuple[Heads, Tensor]:
         """A column's heads, and its logits (state, row), from the features that it sees."""
         own, (group, place) = slice(column, column + 1), self.logit_place(column)
         layers = [layer[own] for layer in self._layers()]
-        # One network is a few large products, which a script of its own would not speed up.
-        with use_kernels(False):
-            output, hidden = run_networks(features, layers, self.reach[own], [0])
+        exposed = [0] if group or self.tilt is not None else []
+        count = self.counts[column]
+        read = features[self.lines[column, 0, :count]] if count < self.reach[column] else features
+        output, hidden = run_networks(read, layers, [count], exposed)
         logits, offsets = output[0, -self.shared :], None
         if group:
             weight, bias = self._logit_layer(column)
@@ -241,5 +263,5 @@ class ColumnNetworks(nn.Module):
             offsets = self.tilt.offsets(weights[0][own], seen, hidden)
             more = self.tilt.offsets(weights[group][[place]], seen, hidden) if group else offsets
             logits = logits + more[0, -len(logits) :]
-        heads = self._split(output[:, : -self.shared], self.base_scale[own], offsets)
+        heads = self._split(output[:, : -self.shared], own, offsets)
         return heads, logits[: self.sizes[column]]

@@ -11,15 +11,14 @@ from smoothflow.tables.models.column_model import ColumnModel, chunks
 from smoothflow.tables.models.features import INDICATOR, PLAIN
 from smoothflow.tables.models.likelihood import Encoded
 from smoothflow.tables.models.network import NEVER, ColumnNetworks
+from smoothflow.tables.models.tails import information
 from smoothflow.tables.models.tilts import Tilt
 from smoothflow.tables.schema.states import BODY, GAP
 
-# What one draw from a logistic distribution tells of its location, and of its log scale.
-_SHIFT_INFORMATION, _STRETCH_INFORMATION = 1 / 3, (math.pi**2 + 3) / 9
 # The prior variances of the shift that comes from the hidden layer, from one linear feature, and
-# from all of those. The log stretch has a quarter of each.
-_HIDDEN_VARIANCE, _LINEAR_VARIANCE, _ALL_LINEAR_VARIANCE = 0.25, 0.25, 2.0
-_CONSTANT_VARIANCE = 4.0
+# from all of those. The shift has the last number times as much of each as the log stretch.
+_HIDDEN_VARIANCE, _LINEAR_VARIANCE, _ALL_LINEAR_VARIANCE = 0.35, 4.0, 8.0
+_CONSTANT_VARIANCE, _STRETCH_RATIO = 4.0, 4
 _MOST_LINEAR_FEATURES = 256
 # A column with more states gets only a constant for each.
 _MOST_REGRESSED_STATES = 32
@@ -102,6 +101,7 @@ class TiltFit:
             spreads += hidden.var(2, correction=0).sum(1) * counted.shape[1]
             state, log_unit = part.cells.unflatten(0, (-1, count))[:2].cpu()
             stretch = (heads.base_scale / network.base_scale).cpu()
+            of_shift, of_stretch = information(heads.bend.cpu())
             for column, own in regressions.items():
                 group, place = network.logit_place(column)
                 shares = logits[group][place].softmax(0).cpu()
@@ -114,16 +114,16 @@ class TiltFit:
                         # Doubled, since the rivals' logits move the other way in the same step.
                         worth = is_told * 2 * shares[key] * (1 - shares[key])
                     elif key == -1:
-                        worth = in_body * _STRETCH_INFORMATION
+                        worth = in_body * of_stretch[column]
                     else:
-                        worth = in_body * _SHIFT_INFORMATION * stretch[column] ** 2
+                        worth = in_body * of_shift[column] * stretch[column] ** 2
                     used = regressors[regression.used]
                     regression.information += (used * worth) @ used.T
         self.systems = []
         for column, own in regressions.items():
             for key, regression in own.items():
                 prior = self._prior(len(regression.used), spreads[column] / self.counted.shape[1])
-                prior = prior * (4 if key == -1 else 1)
+                prior = prior * (_STRETCH_RATIO if key == -1 else 1)
                 # Round-off in float32 must not outweigh the prior.
                 jitter = 1e-5 * regression.information.diagonal()
                 total = (1 + self.earlier) * (regression.information + jitter.diag()) + prior.diag()

@@ -239,7 +239,7 @@ class Walk:
         network = self.network
         if self._features is None:
             shape = max(len(network.listed), 1), self.values.shape[0]
-            self._features = network.mask.new_empty(shape)
+            self._features = torch.empty(shape, dtype=torch.float32, device=network.device)
         first, stop = self._expanded, len(self.inputs)
         own = slice(*np.searchsorted(self.model.feature_columns, [first, stop]).tolist())
         if own.stop > own.start:
@@ -259,10 +259,19 @@ class Walk:
         if rows is not None:
             seen = seen.index_select(1, torch.from_numpy(rows).to(seen.device))
         heads, scores = self.network.one_column(seen, column)
-        logits = array_like(self.zeros, scores)
-        if self.fits is not None:
-            logits = np.where(part(self.fits), logits, NEVER)
-        shares, gap = _shares_of(logits)
+        if (
+            self.fits is None
+            and self.axis is not None
+            and len(scores) == 2
+            and not self.column.gaps
+        ):
+            gap = part(self.zeros)
+            shares = np.stack([gap + 1, gap])
+        else:
+            logits = array_like(self.zeros, scores)
+            shares, gap = _shares_of(
+                logits if self.fits is None else np.where(part(self.fits), logits, NEVER)
+            )
         allowed, formula = self.allowed, self.schema.formulas[self.index]
         if allowed.value is not None and formula is not None:
             gap = np.where(np.isnan(part(allowed.value)), gap, formula.gaps)
@@ -270,7 +279,7 @@ class Walk:
         return Conditional(
             column=self.column,
             family=self.network.family,
-            heads=heads.map(torch.Tensor.cpu),
+            heads=heads if scores.is_cpu else heads.map(torch.Tensor.cpu),
             shares=shares,
             gap=gap,
             points=part(self.points) if self.schema.ties_of[self.index] else self.points,
@@ -287,6 +296,11 @@ def _inside(x: Array, ends: tuple[Array, Array] | None, slack: float = 0.0) -> A
     return True if ends is None else (x >= ends[0] - slack) & (x <= ends[1] + slack)
 
 
+def _exp(x: Array) -> Array:
+    """e^x, without the slow path that NumPy takes where that underflows."""
+    return np.where(x > -700, np.exp(np.maximum(x, -700)), 0.0)
+
+
 def _shares_of(logits: Array) -> tuple[Array, Array]:
     """The states' probabilities given that the cell is not a gap, and the gap's probability.
 
@@ -295,8 +309,8 @@ def _shares_of(logits: Array) -> tuple[Array, Array]:
     is_gap = np.arange(logits.shape[0])[:, None] == GAP
     others = np.where(is_gap, NEVER, logits)
     top = np.max(others, axis=0)
-    shares = np.where(is_gap, 0.0, np.exp(np.maximum(others - top, -800)))
+    shares = np.where(is_gap, 0.0, _exp(others - top))
     total = np.sum(shares, axis=0)
-    odds = np.exp(np.clip(logits[GAP] - top, -800, 25)) / total
+    odds = _exp(np.minimum(logits[GAP] - top, 25)) / total
     gap = np.where(top < NEVER / 2, logits[GAP] > NEVER / 2, odds / (1 + odds))
     return shares / total, gap

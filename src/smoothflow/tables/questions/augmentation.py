@@ -25,7 +25,7 @@ from smoothflow.tables.schema.layout import Schema
 from smoothflow.tables.splitting import Budget
 
 _BURN_IN, _STEPS_BETWEEN_IMPUTATIONS = 6, 2
-_EM_ROUNDS, _STEPS_PER_EM_ROUND = 2, 7
+_FEWEST_EM_ROUNDS, _MOST_EM_ROUNDS, _STEPS_PER_EM_ROUND = 2, 6, 7
 # These bound the cost: the cells that a tilt is fitted to, and those of rows that need particles.
 _MOST_CELLS, _MOST_EM_CELLS, _MOST_COUPLED_EM_CELLS = 300_000, 100_000, 25_000
 _IMPUTATIONS_PER_POOL = 25
@@ -177,14 +177,17 @@ def with_unbiased_fills(model: ColumnModel, values: Array, budget: Budget) -> Co
         budget.tell_of_skipping("correcting single fills for gaps that depend on later columns")
         return model
     chain = _Chain(model.for_filling(), values[rows], unknown[rows], rows, 0.0, random)
-    for _ in range(_EM_ROUNDS):
+    # Fills agree with the tilt that made them, so EM is slow where a column has many of them.
+    wanted = round(20 * chain.coupled.mean(axis=0).max())
+    affordable = _FEWEST_EM_ROUNDS * _MOST_COUPLED_EM_CELLS // max(cost[rows[-1]], 1)
+    path = []
+    for _ in range(max(_FEWEST_EM_ROUNDS, min(wanted, affordable, _MOST_EM_ROUNDS))):
         chain.restock(_STEPS_PER_EM_ROUND, effort=1)
-        path = []
         for _ in range(_STEPS_PER_EM_ROUND):
             chain.step(at_random=False)
             path.append([weights.clone() for weights in chain.tilt.weights])
     # The mean of the last steps has less of the fills' own noise.
-    weights = [torch.stack(own).mean(0) for own in zip(*path[2:], strict=True)]
+    weights = [torch.stack(own).mean(0) for own in zip(*path[len(path) // 2 + 1 :], strict=True)]
     return replace(model, tilt=replace(chain.tilt, weights=weights))
 
 
@@ -196,12 +199,13 @@ def _depend_on_later_cells(schema: Schema, values: Array, unknown: Array) -> boo
     blocks = []
     for column, cells in zip(schema.columns, values.T, strict=True):
         encoded = column.encode(cells)
-        latent = np.where(np.isnan(cells), 0.0, np.clip(encoded.place.centre, -3, 3))
-        common = np.argsort(-np.bincount(encoded.state))[1:8]
-        blocks.append(np.vstack([latent, latent**2, encoded.state == common[:, None]]))
+        latent, is_known = np.clip(encoded.place.centre, -3, 3), ~np.isnan(cells)
+        common = np.argsort(-np.bincount(encoded.state, is_known))[1:8]
+        block = np.vstack([latent, latent**2, encoded.state == common[:, None]]) * is_known
+        # Gaps that merely come together bias nothing, so a gap counts as an average cell.
+        blocks.append(block - np.outer(block.sum(axis=1) / max(is_known.sum(), 1), is_known))
     ends = np.cumsum([len(block) for block in blocks])
     x = np.vstack(blocks)
-    x -= x.mean(axis=1, keepdims=True)
     # One factor serves every regression, since each is on the features before some place.
     gram = x @ x.T
     root = np.linalg.cholesky(gram + np.eye(len(x)))

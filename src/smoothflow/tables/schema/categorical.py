@@ -81,7 +81,15 @@ class Categorical(Part):
 
     def write(self, values: Array) -> pd.Series:
         codes = np.where(np.isnan(values), -1, values).astype(np.int64)
-        cells = pd.Series(np.array([*self.labels, np.nan], dtype=object)[codes])
+        labels = np.array([*self.labels, np.nan], dtype=object)
+        if len(codes) > 1000:
+            # Converting each cell's text by itself would take longer than drawing it.
+            places, found = pd.factorize(codes)
+            return self._typed(labels[found]).take(places).reset_index(drop=True)
+        return self._typed(labels[codes])
+
+    def _typed(self, labels: Array) -> pd.Series:
+        cells = pd.Series(labels)
         if self.dtype in ("category", "ordered"):
             return cells.astype(pd.CategoricalDtype(self.labels, ordered=self.dtype == "ordered"))
         if self.dtype in ("boolean", "Int64", "string"):

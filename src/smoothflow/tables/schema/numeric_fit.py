@@ -81,6 +81,8 @@ def fit_numeric(
         times = axis.snap(body[(body >= low) & (body <= high)])
         axis.calendar = fit_calendar(times, low, high, axis.origin, axis.step, facts.get("zone"))
     axis = _with_scale(axis, axis.snap(usual), heavy="heavy-tailed" in kinds)
+    if declared.role == "given" and not kinds and axis.period is None:
+        axis = _straight_at_edges(axis, axis.snap(usual))
     seen, seen_counts = _distinct_cells(usual, axis)
     if is_detailed and axis.calendar is None and "real" not in kinds:
         others = _others(body, training)
@@ -252,6 +254,14 @@ def _with_scale(axis: Axis, x: Array, *, heavy: bool) -> Axis:
     if axis.calendar is not None:
         x = axis.calendar.forward(x)[0]
     return replace(axis, scale=fit_scale(x, low, high, heavy=heavy))
+
+
+def _straight_at_edges(axis: Axis, x: Array) -> Axis:
+    """An input needs no density, so its edge is opened only where a logarithm suits its values."""
+    position = axis.position(x)
+    if axis.low is None or axis.scale.low_softness > spread_of(position) / 5:
+        return axis
+    return replace(axis, scale=fit_scale(position, None, None))
 
 
 def _kind_of(axis: Axis, body: Array, declared: Declaration, is_time: bool) -> str:
