@@ -8,6 +8,8 @@ from table_support import fitted, weather
 
 import smoothflow as sf
 from smoothflow.adapters import export_onnx
+from smoothflow.adapters.onnx_graph import BATCH, UntranslatableError
+from smoothflow.adapters.onnx_operations import translate
 from smoothflow.cli import main
 from smoothflow.layers import LU, Autoregressive, Coupling, Permutation, Radial, Whiten
 
@@ -64,7 +66,7 @@ def spiky_table(rows):
 
 def test_a_table_model_from_the_command_line(tmp_path):
     training, table = (spiky_table(n).join(numeric_table(n)["far"]) for n in (1500, 30))
-    model = fitted(training, 30, given=["rain"], family=sf.CubicConjugation(1))
+    model = fitted(training, 30, given=["rain"])
     assert [len(column.spikes) for column in model._model().schema.columns] == [1, 1, 0]
     sf.save(model, tmp_path / "model")
     with pytest.raises(SystemExit, match="0"):
@@ -75,7 +77,7 @@ def test_a_table_model_from_the_command_line(tmp_path):
 
 
 def test_a_table_sampler_gives_each_cells_quantile(tmp_path):
-    model = fitted(spiky_table(1500), 30, family="affine")
+    model = fitted(spiky_table(1500), 30)
     export_onnx(model, tmp_path / "sample.onnx", sampler=True)
     levels = np.random.default_rng(0).random((4000, 2))
     drawn = pd.DataFrame(run(tmp_path / "sample.onnx", noise=levels), columns=model.columns_)
@@ -91,7 +93,7 @@ def test_a_table_keeps_its_heaps_relations_and_trends(tmp_path):
     high = low + random.exponential(30, 1000).round()
     high = np.where(random.random(1000) < 0.5, 10 * np.ceil(high / 10), high)
     table = pd.DataFrame({"low": low, "high": high, "total": low + high}).astype(float)
-    model = fitted(table, 5, given=["low"], family="affine")
+    model = fitted(table, 5, given=["low"])
     assert set(model.relations_["kind"]) == {"order", "sum"}
     assert "heaps" in model.types_.loc["high", "detail"]
     export_onnx(model, tmp_path / "model.onnx")
@@ -112,6 +114,35 @@ def test_a_whole_row_table_model(tmp_path, monkeypatch):
     export_onnx(model, tmp_path / "score.onnx")
     found = run(tmp_path / "score.onnx", x=table[["share", "far"]], context=table[["count"]])
     assert found == pytest.approx(model.score_samples(table), abs=1e-3)
+
+
+def changed_in_place(x):
+    y = torch.zeros_like(x)
+    y[:, 0] = x[:, 2]
+    y[:, 1:] += x[:, :2].sin()
+    return y.mul_(2)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        changed_in_place,
+        lambda x: torch.atan2(x, x.flip(1)) + torch.hypot(x, x.flip(1)),
+        lambda x: x.logsumexp(1) + x.norm(dim=1) + x.cumsum(1).mean(1),
+        lambda x: torch.nn.functional.pad(x.abs().log1p() - x.expm1(), (1, 2), value=3.0),
+        lambda x: torch.nn.functional.softplus(x).masked_fill(x > 1, -1).lerp(x, 0.3),
+        lambda x: x.reshape(-1)[:, None].expand(-1, 2).reshape(len(x), 6).T.relu().sum(0),
+    ],
+)
+def test_operations_of_a_users_own_layer_keep_their_values_at_any_batch_size(function):
+    content = translate(function, {"x": torch.randn(BATCH, 3)}, "y").SerializeToString()
+    for x in (torch.randn(1, 3), torch.randn(5, 3)):
+        assert run(content, x=x) == pytest.approx(function(x).numpy(), abs=1e-5)
+
+
+def test_an_operation_that_onnx_lacks_is_named():
+    with pytest.raises(UntranslatableError, match="lgamma"):
+        translate(torch.lgamma, {"x": torch.ones(BATCH, 1)}, "y")
 
 
 @pytest.mark.parametrize(

@@ -28,11 +28,10 @@ def _dtype_of(x: Any) -> torch.dtype:
 
 
 def _tensor(x: Any, dtype: torch.dtype | None = None) -> Tensor:
-    """Constants become tensors too, since the exporter would round a plain number to float32."""
     dtype = dtype or _dtype_of(x)
     if isinstance(x, Traced):
         return x.tensor if x.tensor.dtype == dtype else x.tensor.to(dtype)
-    return accurate.exact(np.array(x), dtype)
+    return torch.tensor(np.array(x), dtype=dtype)
 
 
 def _alike(*values: Any) -> list[Tensor]:
@@ -80,7 +79,7 @@ def _size(size: Any) -> Any:
 
 
 def _round(x: "Traced", decimals: int = 0) -> Tensor:
-    unit = accurate.exact(10.0**decimals)
+    unit = 10.0**decimals
     return (x.tensor * unit).round() / unit if decimals else x.tensor.round()
 
 
@@ -101,8 +100,8 @@ _UFUNCS: dict[Any, Callable[..., Tensor]] = {
     np.sqrt: torch.sqrt,
     np.exp: torch.exp,
     np.log: torch.log,
-    np.expm1: accurate.expm1,
-    np.logaddexp: accurate.log_add_exp,
+    np.expm1: torch.expm1,
+    np.logaddexp: torch.logaddexp,
     np.arcsinh: accurate.asinh,
     np.sinh: lambda x: (accurate.expm1(x) - accurate.expm1(-x)) / 2,
     np.hypot: lambda a, b: a.abs() * accurate.log_hypot(b / a).exp(),
@@ -112,7 +111,7 @@ _UFUNCS: dict[Any, Callable[..., Tensor]] = {
     np.fmax: lambda a, b: torch.where(_is_nan(b) | (a > b), a, b),
     np.fmin: lambda a, b: torch.where(_is_nan(b) | (a < b), a, b),
     np.isnan: _is_nan,
-    np.isfinite: lambda x: x.abs() < accurate.exact(math.inf),
+    np.isfinite: lambda x: x.abs() < math.inf,
     np.equal: operator.eq,
     np.not_equal: operator.ne,
     np.less: operator.lt,

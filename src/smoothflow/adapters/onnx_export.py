@@ -1,10 +1,6 @@
 """Scoring and sampling as ONNX files."""
 
 import json
-import logging
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +13,6 @@ from smoothflow.extras import require_extra
 from smoothflow.flows.context import ContextReader
 from smoothflow.flows.context_form import CLASSES, NUMBERS, Form
 from smoothflow.flows.flow import Flow
-from smoothflow.kernels import use_kernels
 from smoothflow.randomness import make_generator
 
 _PROBES = 64
@@ -41,7 +36,7 @@ def export_onnx(model: Any, path: PathLike, *, sampler: bool = False) -> float:
     also takes `context`. Before the file is written, ONNX Runtime must agree with smoothflow on
     typical rows and on rows far out in the tails. Returns the largest relative difference.
     """
-    require_extra("onnx", "onnx", "onnxscript", "onnxruntime")
+    require_extra("onnx", "onnx", "onnxruntime")
     import onnxruntime
 
     with torch.no_grad():
@@ -133,41 +128,15 @@ def _plan_table(estimator: Any, sampler: bool) -> _Plan:
 
 
 def _translate(plan: _Plan, output: str) -> bytes:
-    batch = {0: torch.export.Dim("batch")}
-    try:
-        with _quietly(), use_kernels(False):
-            program: Any = torch.onnx.export(
-                plan.graph.eval(),
-                tuple(plan.inputs.values()),
-                input_names=list(plan.inputs),
-                output_names=[output],
-                dynamic_shapes=(batch,) * len(plan.inputs),
-                verbose=False,
-                # Its rewrites take small constants for zero.
-                optimize=False,
-            )
-    except torch.onnx.OnnxExporterError as error:
-        parts = sorted(
-            {type(each).__name__ for each in plan.graph.modules() if hasattr(each, "inverse")}
-        )
-        cause = str(error.__cause__ or error).strip().splitlines()[0][:200]
-        raise ValueError(
-            f"the model, of {', '.join(parts)}, cannot be exported: {cause}"
-        ) from error
-    program.model.metadata_props["smoothflow"] = json.dumps(plan.notes)
-    for node in program.model.graph:
-        # Stack traces would give away the exporting computer's folders.
-        node.metadata_props.clear()
-    return bytes(program.model_proto.SerializeToString())
+    from smoothflow.adapters.onnx_graph import BATCH, UntranslatableError
+    from smoothflow.adapters.onnx_operations import translate
 
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    logger = logging.getLogger("torch.onnx")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
+    inputs = {name: rows[torch.arange(BATCH) % len(rows)] for name, rows in plan.inputs.items()}
     try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logger.setLevel(level)
+        model = translate(plan.graph.eval(), inputs, output)
+    except UntranslatableError as error:
+        parts = {type(each).__name__ for each in plan.graph.modules() if hasattr(each, "inverse")}
+        listed = ", ".join(sorted(parts))
+        raise ValueError(f"the model, of {listed}, cannot be exported: {error}") from None
+    model.metadata_props.add(key="smoothflow", value=json.dumps(plan.notes))
+    return bytes(model.SerializeToString())

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from smoothflow.adapters.onnx_arithmetic import AccurateTails
 from smoothflow.adapters.onnx_arrays import Traced
 from smoothflow.adapters.onnx_flows import FlowGraph
 from smoothflow.tables.arrays import array_like, to_tensor
@@ -50,11 +49,10 @@ class TableGraph(nn.Module):
         model, given = self.model, self.model.schema.given
         own = value[:, np.argsort(self.in_table_order).tolist()]
         values: Any = Traced(own if context is None else torch.cat([context, own], 1))
-        with AccurateTails():
-            if self.sampler:
-                found: Any = self._draw(values, values.copy())
-                return found.tensor[:, self.in_table_order]
-            score = self._score(values)
+        if self.sampler:
+            found: Any = self._draw(values, values.copy())
+            return found.tensor[:, self.in_table_order]
+        score = self._score(values)
         score = torch.where(model.schema.is_impossible(values).tensor, -math.inf, score)  # type: ignore[attr-defined]
         return torch.where((0 * values.tensor[:, given:]).sum(1).isnan(), math.nan, score)
 

@@ -16,6 +16,5 @@ def export(
 ) -> None:
     """Write a vector flow or a numeric table model as ONNX."""
     loaded = sf.load(model)
-    notice("Translating the model, which can take a few minutes.")
     error = sf.adapters.export_onnx(loaded, output, sampler=sampler)
     notice(f"Wrote {output}. In ONNX Runtime it agrees with the model to {error:.1g}.")
