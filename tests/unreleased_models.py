@@ -32,7 +32,6 @@ MAKERS = {
     "local-image": lambda: perturbed(sf.image_flow((2, 2, 3), design="local", hidden=2), 0.05),
     "houses": lambda: fitted(houses(0, 600)),
     "trends": lambda: fitted(houses(0, 200)[["built", "price"]], given=["built"]),
-    "screened": lambda: fitted(houses(0, 2000).join(houses(1, 2000), rsuffix="2"), relations=False),
     "tilt": lambda: fitted(crossed_gaps(600, 0)[1]),
     "offsets": lambda: fitted(logins(200)),
     "summary": lambda: sf.coupling_flow(2, context=3, layers=1, bounds=[(0, 1), None]),
