@@ -37,7 +37,9 @@ def diamonds(X, Y, **_):
 def garch11(y, sigma1, **_):
     mu, alpha0 = flat("mu"), flat("alpha0", constraints.positive)
     alpha1 = flat("alpha1", constraints.unit_interval)
-    beta1 = flat("beta1", constraints.interval(0, 1 - alpha1))
+    # A flat prior on beta1 below 1 − alpha1.
+    beta1 = numpyro.deterministic("beta1", (1 - alpha1) * flat("share", constraints.unit_interval))
+    numpyro.factor("jacobian", jnp.log1p(-alpha1))
 
     def step(variance, previous):
         variance = alpha0 + alpha1 * (previous - mu) ** 2 + beta1 * variance

@@ -23,14 +23,26 @@ _LOG_TWO_PI = math.log(2 * math.pi)
 
 
 class Target(ABC):
-    """A density on vectors of `features` numbers. Calling it gives its energy."""
+    """A density on vectors of `features` numbers. Calling it gives its energy.
+
+    Example:
+        >>> isinstance(sf.targets.Ring(), sf.targets.Target)
+        True
+    """
 
     features: int
     log_z = 0.0
     """The logarithm of the integral of exp(−energy)."""
 
     def __call__(self, x: Tensor) -> Tensor:
-        """The energy of each row of `x`, of shape `(..., features)`: −log_prob(x) − log_z."""
+        """The energy, −log_prob(x) − log_z.
+
+        Args:
+            x: points of shape `(..., features)`.
+
+        Returns:
+            The energies, of shape `(...)`.
+        """
         x = torch.as_tensor(x)
         if x.shape[-1:] != (self.features,):
             raise ValueError(
@@ -39,11 +51,26 @@ class Target(ABC):
         return self._energy(x if x.is_floating_point() else x.to(torch.get_default_dtype()))
 
     def log_prob(self, x: Tensor) -> Tensor:
-        """The normalised log density."""
+        """The normalised log density.
+
+        Args:
+            x: points of shape `(..., features)`.
+
+        Returns:
+            The log densities, of shape `(...)`.
+        """
         return -self(x) - self.log_z
 
     def sample(self, n: int, generator: torch.Generator | None = None) -> Tensor:
-        """`n` independent draws, of shape `(n, features)`."""
+        """Independent draws.
+
+        Args:
+            n: their number.
+            generator: makes them repeatable.
+
+        Returns:
+            A tensor of shape `(n, features)`.
+        """
         return self._draw(require_count("n", n, least=0), generator).to(torch.get_default_dtype())
 
     @property
@@ -62,6 +89,10 @@ class Ripple(Target):
     """Many peaks on a line: the energy is 0.2 x⁴ − sin(5x) exp(−5x²) − 2 cos(10x).
 
     From Gerdes and Cheng's tutorial for arXiv:2601.10774.
+
+    Example:
+        >>> sf.targets.Ripple().sample(5).shape
+        torch.Size([5, 1])
     """
 
     features = 1
@@ -124,6 +155,10 @@ class Spiral(_Blurred):
     """The curve (t cos t, t sin t)/20 with t uniform on [0, 5π], plus normal noise of s.d. 0.02.
 
     From Gerdes and Cheng's tutorial for arXiv:2601.10774.
+
+    Example:
+        >>> sf.targets.Spiral().sample(5).shape
+        torch.Size([5, 2])
     """
 
     _END = 5 * math.pi
@@ -143,7 +178,12 @@ class Spiral(_Blurred):
 
 
 class Ring(_Blurred):
-    """Five equal Gaussians of s.d. 0.2, evenly spaced on a circle of radius 2."""
+    """Five equal Gaussians of s.d. 0.2, evenly spaced on a circle of radius 2.
+
+    Example:
+        >>> sf.targets.Ring().sample(5).shape
+        torch.Size([5, 2])
+    """
 
     def __init__(self) -> None:
         shares = torch.full((5,), 0.2, dtype=torch.float64)
@@ -154,7 +194,16 @@ class Ring(_Blurred):
 
 
 class Shell(Target):
-    """A thin sphere: a uniform direction, and log ‖x‖ normal with mean 0 and s.d. `width`."""
+    """A thin sphere: a uniform direction, and log ‖x‖ normal with mean 0 and s.d. `width`.
+
+    Args:
+        features: the length of a point.
+        width: the shell's thickness, as a share of its radius.
+
+    Example:
+        >>> sf.targets.Shell(3).sample(5).shape
+        torch.Size([5, 3])
+    """
 
     def __init__(self, features: int, *, width: float = 0.02) -> None:
         self.features = require_count("features", features)
@@ -181,6 +230,14 @@ class StudentT(Target):
     """The spherical multivariate Student-t: a normal vector divided by one shared random scale.
 
     Its coordinates are extreme together, unlike those of the base distribution `sf.StudentT`.
+
+    Args:
+        features: the length of a point.
+        degrees: the degrees of freedom. Fewer give heavier tails.
+
+    Example:
+        >>> sf.targets.StudentT(3).sample(5).shape
+        torch.Size([5, 3])
     """
 
     def __init__(self, features: int, *, degrees: int = 4) -> None:

@@ -11,7 +11,9 @@ from smoothflow.adapters import export_onnx
 from smoothflow.adapters.onnx_graph import BATCH, UntranslatableError
 from smoothflow.adapters.onnx_operations import translate
 from smoothflow.cli import main
+from smoothflow.flows import GaussianMixture
 from smoothflow.layers import LU, Autoregressive, Coupling, Permutation, Radial, Whiten
+from smoothflow.layers.shrinkage import Shrinkage
 
 
 def run(path, **inputs):
@@ -47,6 +49,19 @@ def test_a_flow_at_any_batch_size_and_far_out(sampler, tmp_path):
         expected = flow.to_data(value, context)[0] if sampler else flow.log_prob(value, context)
         found = run(path, context=context, **{"noise" if sampler else "x": value})
         assert found == pytest.approx(expected.detach().numpy(), rel=2e-3, abs=2e-3)
+
+
+def test_a_flow_on_a_mixture(tmp_path):
+    base = GaussianMixture.of(
+        torch.tensor([0.0, 1.0]), torch.tensor([[-9.0, 0], [9, 1]]), torch.eye(2).repeat(2, 1, 1)
+    )
+    base.defensive.fill_(True)
+    flow, x = sf.Flow(base, [Shrinkage(2, hubs=[0])]), 9 * torch.randn(7, 2)
+    export_onnx(flow, tmp_path / "scorer.onnx")
+    assert run(tmp_path / "scorer.onnx", x=x) == pytest.approx(flow(x).numpy(), rel=1e-4)
+    export_onnx(flow, tmp_path / "sampler.onnx", sampler=True)
+    draws = run(tmp_path / "sampler.onnx", noise=torch.randn(4000, 3))
+    assert (draws[:, 0] > 0).mean() == pytest.approx(0.731, abs=0.03)
 
 
 def numeric_table(rows):

@@ -84,10 +84,14 @@ def _plan_flow(flow: Flow, sampler: bool) -> _Plan:
         context = _probe_contexts(flow.reader, generator)
     noise = flow.base.sample((_PROBES,), generator)
     value = _with_tails(noise if sampler else flow.to_data(noise, context)[0]).float()
-    expected = flow.to_data(value, context)[0] if sampler else flow.log_prob(value, context)
+    latent, kind = value, type(flow.base).__name__
+    if sampler and graph.mixture is not None:
+        value = torch.randn(len(value), value.shape[1] + 1, generator=make_generator(0))
+        latent, kind = graph.mixture(value), "Normal"
+    expected = flow.to_data(latent, context)[0] if sampler else flow.log_prob(value, context)
     inputs = {"noise" if sampler else "x": value.cpu()}
     inputs |= {} if context is None else {"context": context.cpu()}
-    return _Plan(graph, inputs, expected.cpu(), {"noise": type(flow.base).__name__})
+    return _Plan(graph, inputs, expected.cpu(), {"noise": kind})
 
 
 def _plan_table(estimator: Any, sampler: bool) -> _Plan:

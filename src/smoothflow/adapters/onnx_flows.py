@@ -1,13 +1,14 @@
 """A vector flow as plain modules that ONNX can hold."""
 
 import copy
+import math
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from smoothflow.adapters.onnx_arithmetic import log_hypot
-from smoothflow.flows import Flow, StudentT
+from smoothflow.flows import Flow, GaussianMixture, StudentT
 from smoothflow.layers import LU, Layer, LinearCoupling, Rotation, Whiten
 
 
@@ -35,6 +36,34 @@ class _FixedLinear(Layer):
         return z @ self.back + self.centre, -self.log_det
 
 
+class PlainMixture(nn.Module):
+    """A `GaussianMixture` with its inverses worked out, which draws from standard normal noise."""
+
+    means: Tensor
+    factors: Tensor
+    inverses: Tensor
+    constants: Tensor
+    edges: Tensor
+
+    def __init__(self, base: GaussianMixture) -> None:
+        super().__init__()
+        log_shares, means, factors = (each.cpu().double() for each in base.components())
+        log_volumes = factors.slogdet()[1] + base.shape[0] * math.log(math.tau) / 2
+        edges = torch.special.ndtri(log_shares.exp().cumsum(0)[:-1].clamp(max=1))
+        fixed = {"means": means, "factors": factors, "inverses": factors.inverse(), "edges": edges}
+        for name, tensor in {**fixed, "constants": log_shares - log_volumes}.items():
+            self.register_buffer(name, tensor.float().contiguous())
+
+    def log_prob(self, z: Tensor) -> Tensor:
+        white = (z - self.means[:, None]) @ self.inverses.mT
+        return (self.constants[:, None] - white.square().sum(2) / 2).logsumexp(0)
+
+    def forward(self, noise: Tensor) -> Tensor:
+        """Draws from noise with one column more than they have, which picks the component."""
+        owners = (noise[:, -1:] > self.edges).long().sum(1)
+        return self.means[owners] + (self.factors[owners] * noise[:, None, :-1]).sum(2)
+
+
 class FlowGraph(nn.Module):
     """A float32 copy of a flow on one batch axis, which scores or, as a `sampler`, draws."""
 
@@ -51,6 +80,7 @@ class FlowGraph(nn.Module):
                 self.flow.layers[index] = _FixedLinear(layer, flow.event_shape[0])
         self.float().eval()
         base, self.degrees = self.flow.base, None
+        self.mixture = PlainMixture(base) if isinstance(base, GaussianMixture) else None
         if type(base) is StudentT:
             self.degrees = base.degrees * base.log_ratio.double().exp()
             self.peak = base.log_prob(torch.zeros(base.shape)).item()
@@ -58,10 +88,11 @@ class FlowGraph(nn.Module):
     def forward(self, value: Tensor, context: Tensor | None = None) -> Tensor:
         context = None if context is None else self.flow.embed(context)
         if self.sampler:
-            return self.flow._decode(value, context)[0]
+            z = value if self.mixture is None else self.mixture(value)
+            return self.flow._decode(z, context)[0]
         z, log_det = self.flow._encode(value, context)
         if self.degrees is None:
-            return self.flow.base.log_prob(z) + log_det
+            return (self.mixture or self.flow.base).log_prob(z) + log_det
         # ONNX has no gamma function, so the density's peak is worked out beforehand.
         decay = (self.degrees + 1) * log_hypot(z.double() / self.degrees.sqrt())
         return (self.peak - decay.sum(1)).float() + log_det

@@ -116,6 +116,19 @@ class GaussianMixture(Base):
             z[own] += noise[own] @ self.factors[component].T
         return z.reshape(*batch, *self.shape)
 
+    def components(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Every Gaussian that is drawn from, the wider copies included.
+
+        Returns:
+            Their log shares, means and factors, as `of` takes them.
+        """
+        if not self.defensive:
+            return self.log_shares, self.means, self.factors
+        shares = self.means.new_tensor(_DEFENSIVE_SHARES).log()[:, None] + self.log_shares
+        widths = self.means.new_tensor(self._widths())[:, None].where(self.widened, 1.0)
+        factors = self.factors * widths[:, None, None]
+        return shares.flatten(), self.means.repeat(len(widths), 1), factors.flatten(0, 1)
+
     def _whitened(self, z: Tensor) -> Tensor:
         offsets = z.T - self.means[:, :, None]
         return torch.linalg.solve_triangular(self.factors, offsets, upper=False).permute(2, 0, 1)

@@ -99,7 +99,9 @@ def _search(run: Run, goal: Goal) -> None:
         while spells and not _is_good(trial, spells[0][1]) and calls.used() < 0.6:
             trial = _train(run, plan, spells.pop(0)[0], trial)
         coverage = _check(run, goal, trial)
-        if not (coverage.missed_chains and attempt + 1 < _MOST_SEARCHES and calls.used() < 0.5):
+        # A poor proposal misses much that is no mode of its own.
+        misses_mode = coverage.missed_chains > 0 and _is_good(trial, _LEAST_EFFICIENCY)
+        if not (misses_mode and attempt + 1 < _MOST_SEARCHES and calls.used() < 0.5):
             break
         found = _with_missed(run, blank, found, coverage)
     if (
@@ -114,7 +116,10 @@ def _search(run: Run, goal: Goal) -> None:
     misses_tail = not coverage.missed_chains and coverage.missed_mass > LEAST_MISSED_TAIL
     state.needs_chains = misses_tail or not _is_good(trial, _LEAST_EFFICIENCY)
     state.explored = plan["rows"][:: 1 + len(plan["rows"]) // 256]
-    if coverage.missed_chains and coverage.missed_mass > LEAST_MISSED_TAIL:
+    if state.needs_chains and coverage.missed_chains:
+        # If these do lie in another mode, the chains will disagree.
+        state.explored = torch.cat([state.explored, coverage.missed_points[:16].double()])
+    if misses_mode and coverage.missed_mass > LEAST_MISSED_TAIL:
         where = place_of(problem, coverage.missed_points.double(), state.explored)
         state.doubts = [
             f"Every search found further modes, the last of them {where}, so more may be missing. "

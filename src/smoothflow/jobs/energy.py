@@ -60,20 +60,28 @@ def sample_energy(
     Args:
         energy: a function, or its address as in "model.py:energy" or "package.module:energy".
         output: the folder; by default the function's name followed by -results.
-        features, names: the number of parameters, or their names. Those default to x0, x1, ...
+        features: the number of parameters.
+        names: their names, in place of that; by default x0, x1, ...
         bounds: `(low, high)` for some parameters, by name.
         symmetries: maps that keep the energy: functions, names in the energy's file, or "negate".
         draws: for each sampler.
         format: of the files of samples.
-        layers, family: those of `coupling_flow`.
+        layers: the number of couplings.
+        family: the name of their scalar map.
         heavy_tails: use a Student-t base.
         model: the file of a finished flow, to sample from in place of training one.
         seed: makes the results repeatable.
         device: where to compute.
-        training: the other options of `fit_energy`.
+        **training: the other options of `fit_energy`.
 
     Returns:
         The results. Under torchrun, every process but the first only trains, and returns None.
+
+    Example:
+        >>> def bowl(x):
+        ...     return x.square().sum(1)
+        >>> sf.jobs.sample_energy(bowl, features=1, draws=1000, max_steps=1).folder.name
+        'bowl-results'
     """
     names = _parameter_names(features, names)
     if require_count("draws", draws, least=100) > (most := _MOST_NUMBERS // len(names)):

@@ -18,8 +18,12 @@ class Decenter(VectorLayer):
     """Straightens a funnel: z = (L x − shift) / exp(A x[hubs]), with L unit lower triangular.
 
     The `hubs` are the features that set the scale of others. They pass through unchanged, and come
-    first in the output. `fit_energy` finds them and sets L, the shift and A. Without hubs the
-    layer only removes correlations.
+    first in the output. Without hubs the layer only removes correlations. The model files of
+    release 0.1 hold this layer; `fit_energy` adds a `Shrinkage` layer for the same purpose.
+
+    Args:
+        features: the size of a row.
+        hubs: the places of the hubs in a row.
     """
 
     order: Tensor

@@ -37,7 +37,19 @@ _FOURIER_ELEMENTS = 2**22
 
 @dataclass(frozen=True, eq=False)
 class Chains:
-    """Markov chains, `(chains, draws, *event)`, and the share of proposals that they accepted."""
+    """Markov chains on a target, and estimates that allow for their autocorrelation.
+
+    Attributes:
+        samples: the chains, `(chains, draws, *event)`.
+        acceptance: the share of proposals that they accepted.
+        coverage: what the search for missed regions found, or None if none was made.
+        warnings: what speaks against trusting the results.
+
+    Example:
+        >>> chains = sf.sampling.Chains(torch.randn(4, 1000, 2), acceptance=1.0)
+        >>> chains.autocorrelation_time() < 2
+        True
+    """
 
     samples: Tensor = field(repr=False)
     acceptance: float
@@ -45,30 +57,62 @@ class Chains:
     warnings: list[str] = field(default_factory=list)
 
     def evaluate(self, observable: Observable = None) -> Tensor:
-        """An observable's value at each draw, `(chains, draws, ...)`.
+        """An observable's value at each draw.
 
-        An observable is a function of a batch of samples, or its values in that shape. None stands
-        for the samples themselves.
+        Args:
+            observable: a function of a batch of samples, or its values; None for the samples.
+
+        Returns:
+            A float64 tensor of shape `(chains, draws, ...)`.
         """
         return evaluate(observable, self.samples, 2)
 
     def autocorrelation_time(self, observable: Observable = None) -> float:
-        """τ = 1 + 2 Σ ρ, the draws that are worth one independent draw; the largest component's."""
+        """τ = 1 + 2 Σ ρ, the number of draws that are worth one independent draw.
+
+        Args:
+            observable: a function of a batch of samples, or its values; None for the samples.
+
+        Returns:
+            The largest τ among the observable's components.
+        """
         return float(self.autocorrelation_times(observable).max())
 
     def autocorrelation_times(self, observable: Observable = None) -> Tensor:
-        """τ for each component of an observable."""
+        """τ for each component of an observable.
+
+        Args:
+            observable: a function of a batch of samples, or its values; None for the samples.
+
+        Returns:
+            A tensor in the shape of one draw's value.
+        """
         return _times(self.evaluate(observable))
 
     def expectation(self, observable: Observable = None) -> Estimate:
-        """The mean of an observable, and a standard error that allows for autocorrelation."""
+        """The mean of an observable, and a standard error that allows for autocorrelation.
+
+        Args:
+            observable: a function of a batch of samples, or its values; None for the samples.
+
+        Returns:
+            The `value` and its standard `error`.
+        """
         values = self.evaluate(observable)
         times, rows = _times(values), values.flatten(0, 1)
         warn(_too_short(len(rows), float(times.max())))
         return estimate(rows.mean(0), (rows.var(0) * times / len(rows)).sqrt())
 
     def derived(self, function: Callable[..., Any], *observables: Observable) -> Estimate:
-        """A function of the means of some observables, with a block jackknife error."""
+        """A function of the means of some observables, with a block jackknife error.
+
+        Args:
+            function: takes the mean of each observable, in order.
+            *observables: as for `expectation`.
+
+        Returns:
+            The `value` and its standard `error`.
+        """
         columns = [self.evaluate(each) for each in observables]
         count = math.prod(self.samples.shape[:2])
         time = max((float(_times(each).nan_to_num(1.0).max()) for each in columns), default=1.0)
@@ -78,7 +122,14 @@ class Chains:
         return jackknife(function, [each.flatten(0, 1) for each in columns], weights, blocks)
 
     def posterior(self, names: Sequence[str] | None = None) -> dict[str, np.ndarray]:
-        """Arrays `(chain, draw, ...)` for ArviZ: one per named feature, or all of them as "x"."""
+        """The chains as ArviZ's `from_dict` takes a posterior.
+
+        Args:
+            names: one for each feature. Without them there is one array, "x".
+
+        Returns:
+            An array `(chain, draw, ...)` for each name.
+        """
         values = self.samples.cpu().numpy()
         if names is None:
             return {"x": values}
@@ -111,11 +162,27 @@ def metropolis(
     symmetries: Sequence[Symmetry] | None = None,
     seed: int | None = None,
 ) -> Chains:
-    """Run `chains` Markov chains of `n` draws each on exp(−energy), with proposals from `flow`.
+    """Run Markov chains on exp(−energy), with proposals from `flow`.
 
-    A proposal replaces the current point with probability min(1, w′/w), so the chains have the
-    target as their exact stationary distribution. The options and warnings are those of
-    `importance_sample`.
+    A proposal replaces the current point with probability min(1, w′/w), where w is the importance
+    weight, so the chains have the target as their exact stationary distribution.
+
+    Args:
+        flow: a flow that was fitted to the energy.
+        energy: maps points `(batch, *event)` to −log p + constant, `(batch,)`; +inf forbids one.
+        n: the draws of each chain.
+        chains: the number of chains.
+        check: search for regions that the flow misses, as `check_coverage` does.
+        symmetries: for that check; by default the energy's `symmetries` attribute, if it has one.
+        seed: makes the result repeatable.
+
+    Returns:
+        The chains. Their warnings are those of `importance_sample`.
+
+    Example:
+        >>> flow, energy = sf.Flow(sf.Normal(2), []), lambda x: x.square().sum(1)
+        >>> sf.metropolis(flow, energy, 500, check=False, seed=0).samples.shape
+        torch.Size([4, 500, 2])
     """
     length = require_count("n", n, least=2) + _WARM_UP
     target, generator = Target(flow, energy), make_generator(seed)

@@ -4,6 +4,7 @@ The points are split in two for as long as that pays for its parameters, and
 expectation-maximisation (EM) then refines all components together. All of it is in float64.
 """
 
+import itertools
 import math
 from dataclasses import dataclass, field
 
@@ -16,7 +17,7 @@ from smoothflow.flows.mixture import GaussianMixture
 _MOST_COMPONENTS = 96
 # Akaike's criterion charges one nat. A split is the best of many, and so is charged more.
 _NATS_PER_PARAMETER = 2.0
-_SPLITTING_STEPS, _REFINING_STEPS = 5, 4
+_SPLITTING_STEPS, _REFINING_STEPS = 4, 3
 _MOST_SEARCHED_ROWS = 1024
 # Components that claim less than this share of each other's points are separate modes.
 _LEAST_OVERLAP = 0.02
@@ -31,8 +32,9 @@ class _Cluster:
     profit: float = 0.0
     """The gain in log-likelihood from splitting it, less the price."""
 
-    def leaves(self) -> list["_Cluster"]:
-        return [leaf for half in self.halves for leaf in half.leaves()] or [self]
+    def leaves(self, depth: int) -> list["_Cluster"]:
+        halves = self.halves if depth else []
+        return [leaf for half in halves for leaf in half.leaves(depth - 1)] or [self]
 
 
 def effective_size(weights: Tensor) -> Tensor:
@@ -59,7 +61,7 @@ def fit_mixture(
         if len(clusters) < 2 * _MOST_COMPONENTS - 1:
             halves, cluster.profit = _split(x, weights, cluster)
             cluster.profit -= price
-            is_large = size * weights[cluster.rows].sum() > 8 * parameters
+            is_large = size * weights[cluster.rows].sum() > max(8 * parameters, 80)
             if cluster.profit > 0 or (thorough and is_large):
                 cluster.halves = halves
                 clusters += halves
@@ -67,14 +69,22 @@ def fit_mixture(
         cluster.profit += sum(half.profit for half in cluster.halves)
         if not (cluster.halves and cluster.profit > 0):
             cluster.halves, cluster.profit = [], 0.0
-    if len(leaves := clusters[0].leaves()) == 1:
-        return whole
-    start = GaussianMixture.of(
-        torch.stack([weights[leaf.rows].sum().log() for leaf in leaves]),
-        torch.stack([leaf.mean for leaf in leaves]),
-        torch.stack([leaf.factor for leaf in leaves]),
-    )
-    return refined(start, x, weights, _REFINING_STEPS)
+    # A part that was cut off gains from further splits even where the whole does not, so each
+    # depth of the tree is judged by the likelihood of its whole mixture.
+    best, best_score, count = whole, weights @ whole.log_prob(x) - price, 1
+    for depth in itertools.count(1):
+        if len(leaves := clusters[0].leaves(depth)) == count:
+            break
+        count = len(leaves)
+        start = GaussianMixture.of(
+            torch.stack([weights[leaf.rows].sum().log() for leaf in leaves]),
+            torch.stack([leaf.mean for leaf in leaves]),
+            torch.stack([leaf.factor for leaf in leaves]),
+        )
+        mixture = refined(start, x, weights, 1)
+        if (score := weights @ mixture.log_prob(x) - price * count) > best_score:
+            best, best_score = mixture, score
+    return best if best is whole else refined(best, x, weights, _REFINING_STEPS)
 
 
 def fit_gaussian(x: Tensor, weights: Tensor) -> GaussianMixture:

@@ -44,21 +44,26 @@ class Coverage:
     """What a search for missed regions found. Finding nothing does not prove that none exists.
 
     A point is *missed* when its importance weight is far above that of every draw of the flow.
+
+    Attributes:
+        chains: the number of chains from dispersed or tempered starts.
+        missed_chains: the share of them that ended in missed regions that matter.
+        missed_mass: a rough estimate of the target's probability in the missed regions found.
+        missed_by_symmetry: for each declared symmetry, the share of draws whose image is missed.
+        missed_points: draws of the chains in those regions; `fit_energy` takes them as `start`.
+        warnings: one for each finding.
     """
 
     chains: int
     missed_chains: float
-    """The share of the chains from dispersed starts that ended in missed regions that matter."""
     missed_mass: float
-    """A rough estimate of the target's probability in the missed regions that were found."""
     missed_by_symmetry: tuple[float, ...]
-    """For each declared symmetry, the share of the draws whose image is missed."""
     missed_points: Tensor = field(repr=False)
-    """Draws of the chains in those regions; `fit_energy` takes them as `reference`."""
     warnings: list[str]
 
     @property
     def collapsed(self) -> bool:
+        """Whether the search found anything to warn of."""
         return bool(self.warnings)
 
 
@@ -71,9 +76,24 @@ def check_coverage(
 ) -> Coverage:
     """Search for regions of exp(−energy) that `flow` misses. Both samplers do this by default.
 
-    Short Markov chains run from dispersed starts and are scored under the flow. `symmetries` are
-    maps of a batch of points that keep the energy and volumes, such as `torch.neg`; the flow must
-    cover the images of its own draws. They default to the energy's `symmetries` attribute.
+    Short Markov chains run from dispersed starts, from the modes that tempering finds, and from the
+    flow's own draws. Their points are then scored under the flow.
+
+    Args:
+        flow: a flow that was fitted to the energy.
+        energy: maps points `(batch, *event)` to −log p + constant, `(batch,)`; +inf forbids one.
+        symmetries: maps of a batch of points that keep the energy and volumes, such as
+            `torch.neg`. The flow must cover the images of its own draws. They default to the
+            energy's `symmetries` attribute.
+        seed: makes the result repeatable.
+
+    Returns:
+        What the search found.
+
+    Example:
+        >>> flow, energy = sf.Flow(sf.Normal(2), []), lambda x: x.square().sum(1)
+        >>> sf.sampling.check_coverage(flow, energy, seed=0).collapsed
+        False
     """
     target, generator = Target(flow, energy), make_generator(seed)
     return measure_coverage(target, propose(target, _OWN_DRAWS, generator), symmetries, generator)

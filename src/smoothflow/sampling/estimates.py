@@ -15,11 +15,21 @@ _CHUNK_ELEMENTS = 2**21
 
 
 class SamplingWarning(RuntimeWarning):
-    """A result whose values or error bars should not be trusted."""
+    """A result whose values or error bars should not be trusted.
+
+    Example:
+        >>> import warnings
+        >>> with warnings.catch_warnings(action="error", category=sf.sampling.SamplingWarning):
+        ...     pass  # A doubtful result in here raises an exception.
+    """
 
 
 class Estimate(NamedTuple):
-    """A value and its standard error: floats, or float64 tensors of one shape."""
+    """A value and its standard error: floats, or float64 tensors of one shape.
+
+    Example:
+        >>> value, error = sf.sampling.Estimate(1.5, 0.1)
+    """
 
     value: Any
     error: Any

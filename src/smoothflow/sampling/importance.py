@@ -32,17 +32,31 @@ _BLOCKS = 200
 
 @dataclass(frozen=True, eq=False)
 class ImportanceSample:
-    """Draws from a flow q, with the weights w = exp(−energy)/q that make them follow the target."""
+    """Draws from a flow q, with the weights w = exp(−energy)/q that make them follow the target.
+
+    Attributes:
+        samples: the draws, `(n, *event)`.
+        log_weights: `(n,)`, in float64 and not normalised; −inf at forbidden points.
+        ess: the effective sample size as a share of the draws, (Σw)² / (n Σw²).
+        log_z: the logarithm of the integral of exp(−energy).
+        log_z_error: its standard error, with any small share of mass that the check found missing.
+        tail_index: the Pareto shape k of the largest weights. Their variance is finite below 0.5.
+        coverage: what the search for missed regions found, or None if none was made.
+        warnings: what speaks against trusting the results.
+
+    Example:
+        >>> flow, energy = sf.Flow(sf.Normal(2), []), lambda x: x.square().sum(1)
+        >>> drawn = sf.importance_sample(flow, energy, 20_000, check=False, seed=0)
+        >>> round(drawn.expectation(lambda x: x[:, 0] ** 2).value, 1)
+        0.5
+    """
 
     samples: Tensor = field(repr=False)
     log_weights: Tensor = field(repr=False)
-    """In float64 and not normalised; −inf at forbidden points."""
     ess: float
-    """The effective sample size as a fraction of the draws, (Σw)² / (n Σw²)."""
     log_z: float
     log_z_error: float
     tail_index: float
-    """The Pareto shape k of the largest weights. Their variance is finite below 0.5."""
     coverage: Coverage | None = field(repr=False)
     warnings: list[str]
 
@@ -54,13 +68,23 @@ class ImportanceSample:
     def evaluate(self, observable: Observable = None) -> Tensor:
         """An observable's value at each draw.
 
-        An observable is a function of a batch of samples, or its values with one row per draw.
-        None stands for the samples themselves.
+        Args:
+            observable: a function of a batch of samples, or its values; None for the samples.
+
+        Returns:
+            A float64 tensor with a row for each draw.
         """
         return evaluate(observable, self.samples, 1)
 
     def expectation(self, observable: Observable = None) -> Estimate:
-        """The mean of an observable under the target, and its standard error."""
+        """The mean of an observable under the target.
+
+        Args:
+            observable: a function of a batch of samples, or its values; None for the samples.
+
+        Returns:
+            The `value` and its standard `error`.
+        """
         result, heavy = weighted_mean(self.evaluate(observable), self.weights)
         if heavy.any() and not self.warnings:
             warn(["This expectation hangs on a few draws in the tail: its error is unreliable."])
@@ -70,12 +94,27 @@ class ImportanceSample:
         """A function of the means of some observables, with a jackknife error.
 
         The variance of `x` is `derived(lambda first, second: second - first**2, x, x**2)`.
+
+        Args:
+            function: takes the mean of each observable, in order.
+            *observables: as for `expectation`.
+
+        Returns:
+            The `value` and its standard `error`.
         """
         columns = [self.evaluate(each) for each in observables]
         return jackknife(function, columns, self.weights, min(_BLOCKS, len(self.samples)))
 
     def quantiles(self, levels: Sequence[float], observable: Observable = None) -> Tensor:
-        """An observable's quantiles under the target, of shape `(levels, ...)`."""
+        """An observable's quantiles under the target.
+
+        Args:
+            levels: numbers from 0 to 1.
+            observable: a function of a batch of samples, or its values; None for the samples.
+
+        Returns:
+            A tensor of shape `(levels, ...)`.
+        """
         marks = torch.as_tensor(levels, dtype=torch.float64)
         if marks.ndim != 1 or not ((marks >= 0) & (marks <= 1)).all():
             raise ValueError(f"levels must be a list of numbers from 0 to 1, not {levels!r}")
@@ -90,7 +129,15 @@ class ImportanceSample:
         return torch.stack(columns, 1).reshape(len(marks), *values.shape[1:])
 
     def resample(self, n: int, *, seed: int | None = None) -> Tensor:
-        """`n` equally weighted draws. Systematic resampling repeats as few as it can."""
+        """Equally weighted draws. Systematic resampling repeats as few as it can.
+
+        Args:
+            n: the number of draws.
+            seed: makes them repeatable.
+
+        Returns:
+            A tensor of shape `(n, *event)`.
+        """
         return self.samples[
             resampled(self.log_weights, require_count("n", n), make_generator(seed))
         ]
@@ -115,14 +162,24 @@ def importance_sample(
 ) -> ImportanceSample:
     """Draw `n` points from `flow`, and weight them to follow exp(−energy).
 
+    A heavy tail of weights or a missed region raises a `SamplingWarning`, whose text is also kept
+    in the result's `warnings`.
+
     Args:
+        flow: a flow that was fitted to the energy.
         energy: maps points `(batch, *event)` to −log p + constant, `(batch,)`; +inf forbids one.
+        n: the number of draws.
         check: search for regions that the flow misses, as `check_coverage` does.
         symmetries: for that check; by default the energy's `symmetries` attribute, if it has one.
         seed: makes the result repeatable.
 
-    A heavy tail of weights or a missed region raises a `SamplingWarning`, whose text is also kept
-    in the result's `warnings`.
+    Returns:
+        The draws with their weights, log Z and the warnings.
+
+    Example:
+        >>> flow, energy = sf.Flow(sf.Normal(2), []), lambda x: x.square().sum(1)
+        >>> round(sf.importance_sample(flow, energy, 20_000, check=False, seed=0).log_z, 1)
+        1.1
     """
     require_count("n", n, least=2)
     target, generator = Target(flow, energy), make_generator(seed)

@@ -63,25 +63,43 @@ def fit_energy(
 ) -> FitResult:
     """Fit `flow` to the density exp(−energy), in place. It ends by itself.
 
+    The loss is the mean of log q + energy over the flow's draws, which is at least −log Z.
+
     Args:
+        flow: an unconditional flow.
         energy: maps points `(batch, *event)` to −log p + constant, `(batch,)`; +inf forbids one.
         bounds: `(low, high)` for each feature, or `{index: (low, high)}`; None leaves a side open.
             This puts a `Bounded` layer in front of the flow.
         start: a point, or rows of points, near which to start exploring, in place of the origin.
-        explore: first find the target's modes and scales with Markov chains, and keep these running
-            so that no mode is dropped. By default it is on for a flow on vectors, unless
-            `reference` is given without `start`. Funnels and strong correlations add fixed layers.
-        reference: rows from the target, or roughly so. Their −log q joins the loss, times
-            `reference_weight`.
+        explore: first find the target's modes and scales by Markov chains and tempering, and keep
+            the chains running so that no mode is dropped. By default it is on for a flow on
+            vectors, unless `reference` is given without `start`. A fresh flow gets fixed layers for
+            funnels and correlations, and for separate modes a mixture in place of a normal base.
+        reference: rows from the target, or roughly so. Their −log q joins the loss.
+        reference_weight: the factor of that term.
         anneal: raise the inverse temperature from 0.1 to 1 over this share of the budget or, if it
             is a whole number, over this many steps.
         stages: pairs `(layers, length)`, with lengths like `anneal`'s. Each stage trains only its
             layers; afterwards everything trains.
         path_gradients: drop the gradient's term that is zero on average. A step takes longer, but
             the noise vanishes as the flow becomes exact.
+        max_seconds: end after this long, exploring included.
+        max_steps: end after this many steps.
         batch_size: draws per step; by default 128, or 64 from 256 coordinates up.
+        learning_rate: by default one that suits the flow.
+        patience: end after this many checks without a gain; None uses the whole budget.
+        seed: makes the fit repeatable.
+        progress: show a progress bar; by default on a terminal only.
+        checkpoint: a file to which the run saves its state, and from which it resumes.
+        device: where to train; by default where the flow is.
 
-    The other options are those of `fit`. The loss is E_q[log q + energy], which is at least −log Z.
+    Returns:
+        How the fit went. The flow holds the weights that validated best.
+
+    Example:
+        >>> flow = sf.coupling_flow(2, layers=1, hidden=(8,), seed=0)
+        >>> sf.fit_energy(flow, lambda x: x.square().sum(1), explore=False, max_steps=2).steps
+        2
     """
     began = time.perf_counter()
     flow, processes = unwrapped(flow), current_processes()
