@@ -78,3 +78,11 @@ def test_an_unrelated_context_gets_next_to_no_weight(rows, size):
     layer = Regression([None] * 5, context=size)
     layer.initialize_given(torch.randn(rows, 5), torch.randn(rows, size))
     assert layer.weight.square().sum(1).mean() < 0.25 * size / rows
+
+
+def test_a_feature_that_follows_a_curve_is_left_to_the_networks():
+    context = torch.randn(1000, 1)
+    x = torch.cat([context, context.exp()], 1) + 0.1 * torch.randn(1000, 2)
+    layer = Regression([None, None], context=1)
+    layer.initialize_given(x, context)
+    assert layer.weight.flatten().tolist() == [pytest.approx(1, abs=0.02), 0]

@@ -9,19 +9,20 @@ from torch import Tensor
 
 from smoothflow.layers.base import Layer
 from smoothflow.layers.bounded import Bounded, Interval
+from smoothflow.layers.regression_fit import (
+    FLAT,
+    ROWS_PER_INPUT,
+    cut_normal,
+    is_straight,
+    least_squares,
+)
 from smoothflow.layers.scaling import weighted_rows
 from smoothflow.layers.truncation import truncated, untruncated
 from smoothflow.storage import stored
 from smoothflow.validation import require_count
 
-# With fewer rows for each number of the context, residuals would look smaller than new rows' are.
-_ROWS_PER_INPUT = 10
-# Keeps the weights of collinear inputs, such as one-hot labels, within float32's precision.
-_RIDGE = 1e-6
-# A normal this many times as wide as an interval is flat on it.
-_FLAT = 100.0
 # These keep the start within a second or two.
-_MOST_INPUTS, _MOST_NUMBERS, _ITERATIONS = 1000, 100_000, 30
+_MOST_INPUTS, _MOST_NUMBERS = 1000, 100_000
 
 
 @stored("regression")
@@ -30,7 +31,8 @@ class Regression(Layer):
 
     $u = (x - Wc - b)/\sigma$, where $W$, $b$ and $\sigma$ are fitted once, by `initialize`, and do
     not train. A flow that begins with this layer is a fitted linear-Gaussian model before its
-    first step, which networks would need many more rows to learn as well.
+    first step, which networks would need many more rows to learn as well. A feature that clearly
+    follows a curve is not regressed.
 
     A feature with one bound is regressed as the logarithm of its distance from it. One with two
     bounds is modelled as a normal that is cut off at both, as a posterior under a uniform prior
@@ -68,7 +70,7 @@ class Regression(Layer):
         pairs = list(zip(self.bounds, is_boxed, strict=True))
         self.boxed = [index for index, each in enumerate(is_boxed) if each]
         self.logarithms = Bounded([None if boxed else pair for pair, boxed in pairs])
-        start = [(low / 2 + high / 2, _FLAT * (high - low)) for (low, high), _ in pairs]
+        start = [(low / 2 + high / 2, FLAT * (high - low)) for (low, high), _ in pairs]
         start = [each if boxed else (0.0, 1.0) for each, boxed in zip(start, is_boxed, strict=True)]
         self.register_buffer("weight", torch.zeros(self.features, self.reads))
         self.register_buffer("bias", torch.tensor([each[0] for each in start]))
@@ -121,72 +123,23 @@ class Regression(Layer):
     def initialize_given(self, x: Tensor, context: Tensor, weights: Tensor | None = None) -> None:
         self.initialized.fill_(True)
         rows, shares = weighted_rows(self.logarithms(x.detach().cpu().double())[0], weights)
-        most = min(_MOST_INPUTS, float(1 / shares.square().sum()) / _ROWS_PER_INPUT - 1)
+        most = min(_MOST_INPUTS, float(1 / shares.square().sum()) / ROWS_PER_INPUT - 1)
         if self.reads > most:
             return
         inputs = weighted_rows(context[..., : self.reads], None)[0]
         middle, spread = inputs.mean(0), inputs.std(0)
         spread = spread.where((inputs != inputs[0]).any(0), math.inf)
         inputs = (inputs - middle) / spread
-        weight, bias, scale = _least_squares(rows, inputs, shares)
-        if boxed := self.boxed:
-            most_rows = max(_MOST_NUMBERS // len(boxed), 10 * _ROWS_PER_INPUT * self.reads)
+        weight, bias, scale = least_squares(rows, inputs, shares)
+        straight = is_straight(rows - inputs @ weight.T - bias, inputs, shares)
+        if boxed := [index for index in self.boxed if straight[index]]:
+            most_rows = max(_MOST_NUMBERS // len(boxed), 10 * ROWS_PER_INPUT * self.reads)
             some = slice(None, None, max(1, len(rows) // most_rows))
             start = weight[boxed], bias[boxed], scale[boxed]
             edges = rows.new_tensor(self.bounds)[boxed].T
-            found = _cut_normal(rows[some, boxed], inputs[some], shares[some], start, edges)
+            found = cut_normal(rows[some, boxed], inputs[some], shares[some], start, edges)
             weight[boxed], bias[boxed], scale[boxed] = found
         weight = weight / spread
         bias = bias - weight @ middle
         for buffer, value in ((self.weight, weight), (self.bias, bias), (self.scale, scale)):
-            buffer.copy_(value)
-
-
-Fit = tuple[Tensor, Tensor, Tensor]
-
-
-def _least_squares(rows: Tensor, inputs: Tensor, shares: Tensor) -> Fit:
-    """Weights, biases and residual scales, shrunk to no regression where chance explains it."""
-    middle, centre = shares @ inputs, shares @ rows
-    inputs, rows = inputs - middle, rows - centre
-    weighted = inputs.T * shares
-    gram = weighted @ inputs
-    gram.diagonal().add_(_RIDGE)
-    weight = torch.linalg.solve(gram, weighted @ rows)
-    explained, total = shares @ (inputs @ weight).square(), shares @ rows.square()
-    by_chance = len(gram) * shares.square().sum() * (total - explained)
-    weight *= (1 - by_chance / explained).nan_to_num(0.0).clamp(0, 1)
-    scale = (shares @ (rows - inputs @ weight).square()).sqrt().maximum(1e-5 * total.sqrt())
-    # A constant feature has no scale, and its computed one would be rounding noise.
-    return weight.T, centre - middle @ weight, scale.where((rows != rows[0]).any(0), 1.0)
-
-
-@torch.enable_grad()
-def _cut_normal(rows: Tensor, inputs: Tensor, shares: Tensor, start: Fit, edges: Tensor) -> Fit:
-    """The likeliest normals that are cut off at `edges`. Least squares would ignore the cut."""
-    weight, bias, scale = start
-    forecast = inputs @ weight.T + bias
-    middle, width = edges.mean(0), edges[1] - edges[0]
-    changes = rows.new_zeros(inputs.shape[1] + 2, len(scale), requires_grad=True)
-
-    def scaled() -> Tensor:
-        return (scale * changes[-1].exp()).minimum(_FLAT * width)
-
-    def loss() -> Tensor:
-        changes.grad = None
-        # A wider normal needs a steeper slope to lean as much within the interval.
-        lean = (scaled() / scale).square()
-        centre = middle + lean * (forecast - middle) + scale * (inputs @ changes[:-2] + changes[-2])
-        z, log_slope = truncated(rows, centre, scaled(), *edges)
-        total = shares @ (z.square() / 2 - log_slope).sum(1) / shares.sum()
-        total.backward()
-        return total
-
-    before = float(loss().detach())
-    torch.optim.LBFGS([changes], max_iter=_ITERATIONS, line_search_fn="strong_wolfe").step(loss)
-    if not float(loss().detach()) <= before:
-        return start
-    with torch.no_grad():
-        lean = (scaled() / scale).square()
-        weight = lean[:, None] * weight + (scale * changes[:-2]).T
-        return weight, middle + lean * (bias - middle) + scale * changes[-2], scaled()
+            buffer[straight] = value[straight].to(buffer)
