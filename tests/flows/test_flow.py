@@ -141,9 +141,9 @@ def test_imports_stay_light():
         smoothflow.cli.build_app()
         assert not {"torch", "numpy", "pandas"} & set(sys.modules)
         flow = sf.coupling_flow(2, layers=1)
-        sf.fit(flow, flow.sample(30), max_steps=1)
+        sf.fit(flow, flow.sample(30), max_steps=1, optimizer="soap")
         with tempfile.TemporaryDirectory() as folder:
             sf.save(flow, folder + "/flow"), sf.load(folder + "/flow")
-        print(sorted({"pandas", "sklearn", "matplotlib"} & set(sys.modules)))
+        print(sorted({"pandas", "sklearn", "matplotlib", "torch._dynamo"} & set(sys.modules)))
     """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "[]"

@@ -92,15 +92,13 @@ def test_soap_solves_a_badly_conditioned_regression_that_adam_does_not():
     inputs = torch.randn(200, 8) * torch.logspace(0, -1.5, 8) @ torch.randn(8, 8).svd().U
     outputs = inputs @ torch.randn(8, 4)
 
-    def final_loss(make):
-        weight = torch.nn.Parameter(torch.zeros(8, 4))
-        optimizer = make([weight])
-        for step in range(150):
-            optimizer.zero_grad()
-            (loss := (inputs @ weight - outputs).square().mean()).backward()
-            optimizer.param_groups[0]["lr"] = 0.1 * (1 - step / 150)
-            optimizer.step()
-        return loss.item()
-
-    adam = final_loss(lambda weights: torch.optim.Adam(weights, betas=(0.9, 0.95)))
-    assert final_loss(lambda weights: Soap(weights, learning_rate=0.1, memory=0.95)) < adam / 5
+    by_adam, by_soap = (torch.nn.Parameter(torch.zeros(8, 4)) for _ in range(2))
+    adam, soap = torch.optim.Adam([by_adam], betas=(0.9, 0.95)), Soap([by_soap], memory=0.95)
+    for step in range(150):
+        by_adam.grad = by_soap.grad = None
+        losses = [(inputs @ weight - outputs).square().mean() for weight in (by_adam, by_soap)]
+        sum(losses).backward()
+        rate = adam.param_groups[0]["lr"] = 0.1 * (1 - step / 150)
+        adam.step()
+        soap.step(rate)
+    assert losses[1] < losses[0] / 5

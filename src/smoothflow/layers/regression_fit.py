@@ -1,5 +1,6 @@
 """The fits from which a `Regression` layer starts. Rows are float64, and shares total one."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,7 +13,7 @@ ROWS_PER_INPUT = 10
 FLAT = 100.0
 # Keeps the weights of collinear inputs, such as one-hot labels, within float32's precision.
 _RIDGE = 1e-6
-_ITERATIONS = 30
+_MOST_TRIALS = 30
 _MOST_CURVES, _MOST_LEFT_TO_CURVES = 100, 0.25
 
 Fit = tuple[Tensor, Tensor, Tensor]
@@ -49,29 +50,28 @@ def is_straight(residuals: Tensor, inputs: Tensor, shares: Tensor) -> Tensor:
 @torch.enable_grad()
 def cut_normal(rows: Tensor, inputs: Tensor, shares: Tensor, start: Fit, edges: Tensor) -> Fit:
     """The likeliest normals that are cut off at `edges`. Least squares would ignore the cut."""
+    # Only flows with a context and two bounds should pay for this import.
+    from scipy.optimize import minimize
+
     weight, bias, scale = start
-    forecast = inputs @ weight.T + bias
     middle, width = edges.mean(0), edges[1] - edges[0]
-    changes = rows.new_zeros(inputs.shape[1] + 2, len(scale), requires_grad=True)
 
-    def scaled() -> Tensor:
-        return (scale * changes[-1].exp()).minimum(FLAT * width)
-
-    def loss() -> Tensor:
-        changes.grad = None
+    def changed(changes: Tensor) -> Fit:
+        """`start`, moved in units of its scale: a row for each input, the bias, the log scale."""
+        wider = (scale * changes[-1].exp()).minimum(FLAT * width)
         # A wider normal needs a steeper slope to lean as much within the interval.
-        lean = (scaled() / scale).square()
-        centre = middle + lean * (forecast - middle) + scale * (inputs @ changes[:-2] + changes[-2])
-        z, log_slope = truncated(rows, centre, scaled(), *edges)
-        total = shares @ (z.square() / 2 - log_slope).sum(1) / shares.sum()
-        total.backward()
-        return total
+        lean = (wider / scale).square()
+        moved_bias = middle + lean * (bias - middle) + scale * changes[-2]
+        return lean[:, None] * weight + (scale * changes[:-2]).T, moved_bias, wider
 
-    before = float(loss().detach())
-    torch.optim.LBFGS([changes], max_iter=_ITERATIONS, line_search_fn="strong_wolfe").step(loss)
-    if not float(loss().detach()) <= before:
-        return start
-    with torch.no_grad():
-        lean = (scaled() / scale).square()
-        weight = lean[:, None] * weight + (scale * changes[:-2]).T
-        return weight, middle + lean * (bias - middle) + scale * changes[-2], scaled()
+    def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        changes = torch.tensor(flat.reshape(-1, len(scale)), requires_grad=True)
+        slopes, intercepts, scales = changed(changes)
+        z, log_slope = truncated(rows, inputs @ slopes.T + intercepts, scales, *edges)
+        total = shares @ (z.square() / 2 - log_slope).sum(1) / shares.sum()
+        return total.item(), torch.autograd.grad(total, changes)[0].numpy().ravel()
+
+    unchanged = np.zeros((inputs.shape[1] + 2) * len(scale))
+    found = minimize(loss, unchanged, method="L-BFGS-B", jac=True, options={"maxfun": _MOST_TRIALS})
+    is_better = found.fun <= loss(unchanged)[0]
+    return changed(torch.tensor(found.x).view(-1, len(scale))) if is_better else start

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from itertools import groupby
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -103,44 +102,37 @@ def _update(buffer: FlatBuffer, moments: Tensor, part: slice, factors: tuple[flo
 
 
 class _Soap(Optimizer):
-    """`Soap` works on each matrix, so only the clipping and the average are flat."""
+    """`Soap` works on each matrix, so only the average is flat."""
 
     def reset(self) -> None:
-        live, matrices, settings = self.weights.live, self.weights.matrices, self.settings
-        groups = [
-            {"params": [each for each in live if (each in matrices) == kind], "weight_decay": decay}
-            for kind, decay in ((True, settings.weight_decay), (False, 0.0))
-        ]
-        self.soap = Soap(
-            groups,
-            learning_rate=settings.learning_rate,
-            memory=settings.memory,
-            apart=settings.networks_apart,
-        )
+        memory, apart = self.settings.memory, self.settings.networks_apart
+        self.soap = Soap(self.weights.live, memory=memory, apart=apart)
+        self.decaying = [each for each in self.weights.live if each in self.weights.matrices]
 
+    @torch.no_grad()
     def step(self, rate: float, clip: float, average_share: float) -> None:
         if clip != 1:
             gradients = [each.grad for each in self.weights.live if each.grad is not None]
             torch._foreach_mul_(gradients, clip)
-        for group in self.soap.param_groups:
-            group["lr"] = rate
-        self.soap.step()
+        decaying: list[Tensor] = [each for each in self.decaying if each.grad is not None]
+        if decaying and self.settings.weight_decay:
+            torch._foreach_mul_(decaying, 1 - rate * self.settings.weight_decay)
+        self.soap.step(rate)
         for buffer in self.weights.buffers:
             buffer.average.lerp_(buffer.values, average_share)
 
     def state(self) -> dict[str, Tensor]:
         return {
             f"{index}.{name}": torch.as_tensor(value)
-            for index, own in self.soap.state_dict()["state"].items()
+            for index, own in enumerate(self.soap.states)
             for name, value in own.items()
         }
 
     def resume(self, state: dict[str, Tensor]) -> None:
-        states: dict[int, dict[str, Any]] = {}
         for name, tensor in state.items():
             index, key = name.split(".", 1)
-            states.setdefault(int(index), {})[key] = tensor
-        self.soap.load_state_dict({**self.soap.state_dict(), "state": states})
+            like = self.soap.parameters[int(index)]
+            self.soap.states[int(index)][key] = int(tensor) if key == "step" else tensor.to(like)
 
 
 def make_optimizer(weights: Weights, settings: Settings) -> Optimizer:

@@ -1,7 +1,7 @@
 """Adam in the eigenbasis of each weight matrix's gradients (SOAP; Vyas et al., 2024)."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -15,45 +15,43 @@ _LONGEST_SIDE, _LONGEST_OWN_SIDE = 512, 70
 _SIDES = ("rows", "columns")
 
 
-class Soap(torch.optim.Optimizer):
+class Soap:
     """Needs several times fewer steps than Adam where gradients are precise and networks small.
 
     A parameter of three axes is a stack of matrices that share their two bases. One of more axes
-    is a convolution, with a row per output channel. Vectors get plain AdamW. `memory` is the share
+    is a convolution, with a row per output channel. Vectors get plain Adam. `memory` is the share
     of the gradients' second moments that a step keeps.
 
     With `apart`, the first axis counts networks that have nothing in common: each matrix of a stack
     gets bases of its own for its short sides, and a parameter of two axes is a stack of vectors.
+
+    It is no `torch.optim.Optimizer`, whose first use imports PyTorch's compiler for seconds.
     """
 
-    def __init__(
-        self, groups: Iterable[Any], *, learning_rate: float, memory: float, apart: bool = False
-    ) -> None:
-        super().__init__(groups, {"lr": learning_rate, "weight_decay": 0.0})
-        self.memory, self.apart = memory, apart
+    def __init__(self, parameters: Iterable[Tensor], *, memory: float, apart: bool = False) -> None:
+        self.parameters, self.memory, self.apart = list(parameters), memory, apart
+        self.states: list[dict[str, Any]] = [{} for _ in self.parameters]
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> Any:
-        for group in self.param_groups:
-            if not (live := [each for each in group["params"] if each.grad is not None]):
-                continue
-            states = [self.state[each] for each in live]
-            gradients = list(map(self._observe, states, (each.grad for each in live)))
-            means, squares = ([state[name] for state in states] for name in ("mean", "square"))
-            torch._foreach_lerp_(means, gradients, 1 - _MOMENTUM)
-            torch._foreach_mul_(squares, self.memory)
-            torch._foreach_addcmul_(squares, gradients, gradients, 1 - self.memory)
-            sizes = torch._foreach_sqrt(squares)
-            torch._foreach_add_(sizes, 1e-8)
-            if group["weight_decay"]:
-                torch._foreach_mul_(live, 1 - group["lr"] * group["weight_decay"])
-            moves = torch._foreach_div(means, sizes)
-            for each, state, move in zip(live, states, moves, strict=True):
-                count = state["step"]
-                rate = group["lr"] * (1 - self.memory**count) ** 0.5 / (1 - _MOMENTUM**count)
-                # Layers that join a run late would miss the schedule's own warm-up.
-                rate *= min(1.0, count / _WARM_UP_STEPS)
-                each.sub_(_rotated(state, move, inwards=False).reshape(each.shape), alpha=rate)
+    def step(self, learning_rate: float) -> None:
+        """Move each parameter that has a gradient."""
+        pairs = zip(self.parameters, self.states, strict=True)
+        live = [(each, state) for each, state in pairs if each.grad is not None]
+        if not live:
+            return
+        gradients = [self._observe(state, cast(Tensor, each.grad)) for each, state in live]
+        means, squares = ([state[name] for _, state in live] for name in ("mean", "square"))
+        torch._foreach_lerp_(means, gradients, 1 - _MOMENTUM)
+        torch._foreach_mul_(squares, self.memory)
+        torch._foreach_addcmul_(squares, gradients, gradients, 1 - self.memory)
+        sizes = torch._foreach_sqrt(squares)
+        torch._foreach_add_(sizes, 1e-8)
+        for (each, state), move in zip(live, torch._foreach_div(means, sizes), strict=True):
+            count = state["step"]
+            rate = learning_rate * (1 - self.memory**count) ** 0.5 / (1 - _MOMENTUM**count)
+            # Layers that join a run late would miss the schedule's own warm-up.
+            rate *= min(1.0, count / _WARM_UP_STEPS)
+            each.sub_(_rotated(state, move, inwards=False).reshape(each.shape), alpha=rate)
 
     def _observe(self, state: dict[str, Any], gradient: Tensor) -> Tensor:
         """Add a gradient to the statistics, and return it in the eigenbasis."""
