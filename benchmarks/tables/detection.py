@@ -15,6 +15,7 @@ far_tail: that share at rarer cuts, from a longer table.
 import itertools
 import time
 import warnings
+from pathlib import Path
 
 import data
 import numpy as np
@@ -180,7 +181,7 @@ def rates(options):
 
 
 def far_tail(options):
-    table = data.read(options.data, "power")
+    table = pd.read_parquet(Path(options.data) / "benchmarks" / "power.parquet")
     for seed in options.seeds:
         rows = table.sample(100 * TRAINING_ROWS, random_state=seed)
         model = detector(rows[: 10 * TRAINING_ROWS], seed)
