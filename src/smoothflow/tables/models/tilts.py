@@ -1,8 +1,8 @@
 """A small regression on top of the trained networks, which shifts and stretches each column.
 
 With r the regressors of a column in a row, its base value z becomes (z + a·r) · exp(b·r), and its
-logits gain c·r. The base is logistic, so this is a location-scale logistic regression whose
-information is known in closed form: a Newton step fits it, and the same matrix gives its
+logits gain c·r. The base is a fixed distribution, so this is a location-scale regression whose
+information is known beforehand: a Newton step fits it, and the same matrix gives its
 uncertainty. No value is moved across a bound, so every relation still holds.
 """
 
