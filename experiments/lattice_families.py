@@ -4,9 +4,8 @@ python experiments/lattice_families.py
 """
 
 import argparse
+import statistics
 import time
-
-from lattice_sizes import CASES
 
 import smoothflow as sf
 from smoothflow.lattice import Phi4
@@ -21,26 +20,36 @@ PUBLISHED = {
 }
 
 
+ACTION = Phi4((20, 20), m2=-4, lam=4.807)
+# From `lattice_sizes.py RESULTS 20`. It turns a flow's loss into its KL divergence.
+LOG_Z = 138.95
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", choices=["6", "8", "12", "20"], default="8")
-    parser.add_argument("--steps", type=int, default=800)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
+    parser.add_argument("--steps", type=int, default=400)
+    parser.add_argument("--batch-size", type=int, default=8)
+    parser.add_argument("--draws", type=int, default=2000)
+    parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
-    case = CASES[options.size]
-    action = Phi4((case.side, case.side), m2=case.m2, lam=case.lam)
-    for seed in options.seeds:
+    budget = {"max_steps": options.steps, "batch_size": options.batch_size, "patience": None}
+    divergences = {family: [] for family in PUBLISHED}
+    for seed in range(options.seeds):
         for family, published in PUBLISHED.items():
-            flow = sf.lattice_flow(action.shape, design="coupling", family=family, seed=seed)
+            flow = sf.lattice_flow(ACTION.shape, design="coupling", family=family, seed=seed)
             began = time.process_time()
-            sf.fit_energy(flow, action, max_steps=options.steps, batch_size=32, seed=seed)
+            sf.fit_energy(flow, ACTION, seed=seed, **budget)
             seconds = time.process_time() - began
-            draws = sf.importance_sample(flow, action, 50_000, check=False, seed=seed + 100)
+            draws = sf.importance_sample(flow, ACTION, options.draws, check=False, seed=seed + 100)
+            divergences[family].append(LOG_Z - float(draws.log_weights.mean()))
             print(
                 f"seed {seed} {family:>17}: ESS {draws.ess:.1%} (published {published:.2%}), "
-                f"KL {draws.log_z - draws.log_weights.mean():.3f} nats, {seconds:.0f} s",
+                f"KL {divergences[family][-1]:.3f} nats, {seconds:.0f} s",
                 flush=True,
             )
+    for family, found in divergences.items():
+        error = statistics.stdev(found) / len(found) ** 0.5 if len(found) > 1 else float("nan")
+        print(f"{family:>17}: KL {statistics.mean(found):.3f} ± {error:.3f}")
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 
 import radial_runs as runs
+import torch
 
 import smoothflow as sf
 from smoothflow.report.style import panels
@@ -11,6 +12,7 @@ from smoothflow.report.style import panels
 SPIRAL, RING = sf.targets.Spiral(), sf.targets.Ring()
 RADIAL = {"batch_size": 512, "learning_rate": 2e-2}
 COUPLING = {"batch_size": 512, "learning_rate": 1e-2, "max_steps": 600}
+POSE_STEPS = 3000
 STACKED = partial(sf.radial_flow, 2, layers=3, harmonics=5)
 COUPLING_FAMILIES = {
     "cubic rational": sf.Chain(sf.Affine(), sf.CubicRational(9, width=1)),
@@ -26,15 +28,43 @@ def couplings(family: sf.Family) -> partial:
 
 
 def goals(figures: Path) -> None:
-    """The best radial flows within 320 and 1,600 parameters, trained for longer."""
+    """The best radial flows within 1,600 parameters, trained for longer."""
     cases = {
-        "spiral, K = 3, long": (SPIRAL, partial(sf.radial_flow, 2, harmonics=3), 3000),
         "spiral, 3 layers, K = 5": (SPIRAL, STACKED, 1500),
         "ring, radial": (RING, STACKED, 800),
     }
     for name, (target, build, steps) in cases.items():
         splits = [runs.draw(target, seed) for seed in runs.SEEDS]
         runs.repeat(name, build, splits, max_steps=steps, **RADIAL)
+
+
+def poses(figures: Path) -> None:
+    """316 parameters on ten spirals, each turned, mirrored, moved and rescaled at random."""
+    found = []
+    for seed in range(10):
+        generator = torch.Generator().manual_seed(100 + seed)
+        turn = torch.tensor(sf.whitening.random_rotations(2, 1, seed=seed)[0]).float()
+        units, place = (3 * torch.randn(2, 2, generator=generator)).unbind()
+        train, test = ((rows @ turn + place) * units.exp() for rows in runs.draw(SPIRAL, seed)[:2])
+        build, split = partial(sf.radial_flow, 2, harmonics=3), runs.Split(train, test)
+        run = runs.train("posed spiral", build, split, seed, max_steps=POSE_STEPS, **RADIAL)
+        found.append(run.nll - float(units.sum()))
+        print(f"in the spiral's own units: {found[-1]:.4f}", flush=True)
+    print("sorted:", *(f"{nll:.3f}" for nll in sorted(found)))
+
+
+def reading(figures: Path) -> None:
+    """The pictures of one layer, on a spiral in units of its own."""
+    names, units = ("east, m", "north, m"), torch.tensor([300.0, 200.0])
+    rows = runs.draw(SPIRAL, 0).train * units + torch.tensor([5000.0, 1200.0])
+    flow = sf.radial_flow(2, harmonics=3, seed=0)
+    sf.fit(flow, rows, max_steps=1500, seed=0, **RADIAL)
+    figure, axes = panels(4, columns=2, height=3.4)
+    plots = ("centres", "map", "profile", "members")
+    for axis, name in zip(axes, plots, strict=True):
+        getattr(sf.report, f"plot_radial_{name}")(axis, flow, rows, names=names)
+    figure.savefig(figures / "radial-reading.png", dpi=85)
+    print(sf.read_radial(flow).centre, sf.read_radial(flow).members().round(2), sep="\n")
 
 
 def spiral(figures: Path) -> None:
@@ -82,7 +112,7 @@ def stability(figures: Path) -> None:
 
 
 def main() -> None:
-    parts = {each.__name__: each for each in (goals, spiral, ring, stability)}
+    parts = {each.__name__: each for each in (goals, poses, reading, spiral, ring, stability)}
     parser = runs.parser(__doc__)
     parser.add_argument("--only", choices=parts, nargs="+", default=list(parts))
     options = parser.parse_args()
