@@ -1,5 +1,6 @@
 """Recipes for flows on periodic lattices."""
 
+import math
 from collections.abc import Sequence
 
 from smoothflow.families import Family, resolve_family
@@ -44,7 +45,8 @@ def lattice_flow(
         design: "coarse_to_fine" or "coupling".
         family: the scalar map; by default cubic conjugation. One given by name has a stack of
             four, which start at width 1.
-        hidden: the networks' widths; by default (32, 32), or channels (8, 8) for couplings.
+        hidden: the networks' widths; by default (32, 32), and (64, 64) above 512 sites. The finest
+            level takes at most 32. For couplings they are channels, by default (8, 8).
         symmetric: give φ and −φ exactly the same density. By default `fit_energy` does so if
             `torch.neg` is among the energy's `symmetries`. Coarse to fine only.
         layers: the number of couplings; by default 8.
@@ -69,7 +71,9 @@ def lattice_flow(
     if design != "coupling" and (zero_mode or layers is not None):
         raise ValueError("zero_mode and layers belong to the coupling design")
     if hidden is None:
-        hidden = (8, 8) if design == "coupling" else (32, 32)
+        # The errors of all sites add up, so a large lattice needs each to be more exact.
+        width = 8 if design == "coupling" else 32 if math.prod(shape) <= 512 else 64
+        hidden = (width, width)
     if not isinstance(hidden, Sequence) or not hidden:
         raise ValueError(f"hidden must list one or more widths, as in (32, 32), not {hidden!r}")
     widths = [require_count("each of hidden", width) for width in hidden]

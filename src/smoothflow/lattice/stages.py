@@ -16,6 +16,8 @@ from smoothflow.lattice.stage import Stage
 # weakly in a plane, and fully on a line.
 _NEIGHBOURS = {1: (16, 10), 2: (64, 48)}
 _NEIGHBOURS_PER_AXIS = (16, 10)
+# Three quarters of the sites lie on the finest level, and depend on few others.
+_WIDEST_FINE = 32
 # An untrained flow is close to a free field that is correlated over this share of the lattice.
 _STARTING_LENGTH = 0.25
 # The size of a site's value where the action's coefficients are of order one.
@@ -27,9 +29,10 @@ def coarse_to_fine(
 ) -> CoarseToFine:
     axes, plan = len(shape), plan_stages(shape)
     coarse, middle = _NEIGHBOURS.get(axes, [axes * each for each in _NEIGHBOURS_PER_AXIS])
+    fine = [min(width, _WIDEST_FINE) for width in hidden]
     # Half of all sites are finest ones, whose density depends only on their neighbours' sum.
-    finest = (2 * axes, [max(1, hidden[0] // 2)])
-    sizes = [(coarse, hidden)] * (len(plan) - 2) + [(middle, hidden), finest]
+    finest = (2 * axes, [max(1, fine[0] // 2)])
+    sizes = [(coarse, hidden)] * (len(plan) - 2) + [(middle, fine), finest]
     m2, dtype = (_STARTING_LENGTH * max(shape)) ** -2, torch.get_default_dtype()
     drawn: list[Integers] = [np.zeros(1, np.int64)]
     stages = []
