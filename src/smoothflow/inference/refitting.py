@@ -26,7 +26,13 @@ def mixture_proposal(x: Tensor, weights: Tensor, *, thorough: bool) -> Flow:
 
 
 def flow_proposal(
-    previous: Flow, x: Tensor, weights: Tensor, steps: int, generator: torch.Generator
+    previous: Flow,
+    x: Tensor,
+    weights: Tensor,
+    steps: int,
+    generator: torch.Generator,
+    *,
+    thorough: bool,
 ) -> Flow:
     """A new flow for the points, which starts from the layers of the `previous` one.
 
@@ -48,8 +54,8 @@ def flow_proposal(
         with torch.no_grad():
             return inner.to_latent(y)[0].double()
 
-    # A component is dearer here, since the layers may yet do its work with fewer weights.
-    mixture = fit_mixture(latent(), weights, caution=3.0)
+    # Unless there are many modes, the layers may do a component's work with fewer weights.
+    mixture = fit_mixture(latent(), weights, thorough=thorough, caution=1.0 if thorough else 3.0)
     inner.base = copy.deepcopy(mixture).float()
     held_out = torch.rand(len(y), generator=generator) < _HELD_OUT_SHARE
     if held_out.any() and not held_out.all():

@@ -62,6 +62,7 @@ class State:
     efficiencies: list[float] = field(default_factory=list)
     """The ESS per draw of each proposal so far."""
     rounds_at_posterior: int = 0
+    modes: int = 1
     explored: Tensor | None = None
     """Points of the Markov chains that explored the posterior."""
     missed: tuple[float, Tensor] = (0.0, torch.empty(0))

@@ -9,6 +9,7 @@ from smoothflow.inference.answer import Goal, draw_answer, efficiency
 from smoothflow.inference.refitting import flow_proposal, mixture_proposal
 from smoothflow.inference.run import Batch, Run
 from smoothflow.inference.solution import Solution, note_missed, weighed
+from smoothflow.sampling.clustering import count_modes
 from smoothflow.sampling.coordinates import Coordinates
 from smoothflow.sampling.energy import EnergyError
 from smoothflow.sampling.tempering import GOOD_EFFICIENCY, Tempering
@@ -104,9 +105,11 @@ def _search(run: Run, goal: Goal) -> None:
 
 def _round_size(run: Run) -> int:
     """Enough points for a covariance in each mode, or what the budget leaves a round."""
-    features = run.problem.features
+    # Overlapping components may be modes that have yet to part. But more points also support
+    # more components, so those count only up to a limit.
     components = len(run.state.proposal.base.means)  # type: ignore[union-attr, arg-type]
-    wanted = min(max(500, 100 * features, 80 * components), 4000)
+    modes = max(run.state.modes, min(components, 20))
+    wanted = min(max(500, 100 * run.problem.features, 80 * modes), 4000)
     return int(max(_FEWEST_PER_ROUND, min(wanted, (run.calls.count + run.calls.affordable()) / 40)))
 
 
@@ -144,18 +147,26 @@ def _refit(run: Run, tempering: Tempering, size: int) -> None:
     state = run.state
     assert state.proposal is not None
     effective = tempering.effective()
-    x, weights = tempering.training_points(int(3 * max(size, min(effective, 8000))), run.generator)
+    x, weights = tempering.training_points(
+        int(3 * max(size, min(effective, 8000 if len(state.proposal.layers) else 2000))),
+        run.generator,
+    )
     recent = state.efficiencies[-2:]
     needs_flow = len(recent) == 2 and max(recent) < _GOOD_MIXTURE and effective > 30 * x.shape[1]
+    # In a plane, enough Gaussians follow any shape.
+    needs_flow = needs_flow and x.shape[1] > 2
     if run.calls.used() > _LATEST_END and len(state.proposal.layers):
         return
     if needs_flow or len(state.proposal.layers):
         steps = _TEMPERING_STEPS if tempering.beta < 1 else _REFINING_STEPS
-        state.proposal = flow_proposal(state.proposal, x, weights, steps, run.generator)
+        state.proposal = flow_proposal(
+            state.proposal, x, weights, steps, run.generator, thorough=state.modes > 2
+        )
     else:
         state.proposal = mixture_proposal(
             x, weights, thorough=min(recent, default=0) < GOOD_EFFICIENCY
         )
+        state.modes = count_modes(state.proposal.base, x, weights)  # type: ignore[arg-type]
 
 
 def _should_end(run: Run, tempering: Tempering, goal: Goal) -> bool:

@@ -43,9 +43,14 @@ def effective_size(weights: Tensor) -> Tensor:
 
 
 def fit_mixture(
-    x: Tensor, weights: Tensor, *, thorough: bool = False, caution: float = 1.0
+    x: Tensor,
+    weights: Tensor,
+    *,
+    thorough: bool = False,
+    caution: float = 1.0,
+    most: int = _MOST_COMPONENTS,
 ) -> GaussianMixture:
-    """A mixture of Gaussians for rows `x` with positive `weights`.
+    """A mixture of at most `most` Gaussians for rows `x` with positive `weights`.
 
     A grid of modes gains nothing from its first split, so a `thorough` fit tries further ones
     before it judges. `caution` multiplies the price of a parameter.
@@ -58,7 +63,7 @@ def fit_mixture(
     clusters = [_Cluster(torch.arange(len(x)), whole.means[0], whole.factors[0])]
     # The list grows as it is read, so that large clusters are split first.
     for cluster in clusters:
-        if len(clusters) < 2 * _MOST_COMPONENTS - 1:
+        if len(clusters) < 2 * most - 1:
             halves, cluster.profit = _split(x, weights, cluster)
             cluster.profit -= price
             is_large = size * weights[cluster.rows].sum() > max(8 * parameters, 80)

@@ -12,7 +12,8 @@ from smoothflow.flows.mixture import GaussianMixture
 from smoothflow.sampling.clustering import effective_size, fit_mixture
 from smoothflow.sampling.search import Survey
 from smoothflow.sampling.tempering import as_proposal
-from smoothflow.training.energy.gaussians import best_gaussian
+from smoothflow.sampling.walkers import Potential
+from smoothflow.training.energy.gaussians import best_gaussian, fisher_gaussian, is_nearly_gaussian
 
 Energies = Callable[[Tensor], Tensor]
 
@@ -23,6 +24,8 @@ _TRIAL_DRAWS = 4096
 _LEAST_SHARE = 1e-4
 # The independent draws that a point of a chain counts as.
 _HUB_ROUNDS, _ROW_WORTH = 2, 0.5
+# Each holds a whole covariance, and many narrow ones would have thin tails.
+_MOST_HUB_COMPONENTS = 4
 
 
 def fit_modes(
@@ -46,19 +49,21 @@ def fit_modes(
 
 
 def fit_hubs(
-    rows: Tensor, hubs: int, energies: Energies, generator: torch.Generator
+    rows: Tensor, hubs: int, energies: Energies, potential: Potential, generator: torch.Generator
 ) -> GaussianMixture:
-    """A mixture in the leading `hubs` features, times a standard normal in the others.
+    """A mixture in the leading `hubs` features, each part with its own Gaussian in the others.
 
     Once its funnel is straight, the logarithm of a scale still has a long tail towards the neck.
     """
 
     def fitted(points: Tensor, weights: Tensor) -> GaussianMixture:
-        own = fit_mixture(points[:, :hubs], weights, thorough=True, caution=0.5)
+        own = fit_mixture(points[:, :hubs], weights, most=_MOST_HUB_COMPONENTS)
         whole = GaussianMixture(rows.shape[1], len(own.means)).double()
         whole.log_shares.copy_(own.log_shares)
         whole.means[:, :hubs], whole.factors[:, :hubs, :hubs] = own.means, own.factors
         whole.widened[hubs:] = False
+        for mean, factor in zip(whole.means, whole.factors, strict=True):
+            _fit_others(mean, factor, hubs, potential, generator)
         return whole
 
     points, weights = rows, torch.full_like(rows[:, 0], _ROW_WORTH)
@@ -73,6 +78,19 @@ def fit_hubs(
         points = torch.cat([points, x[useful]])
         weights = torch.cat([weights, shares[useful] * effective_size(shares)])
     return fitted(points, weights)
+
+
+def _fit_others(
+    mean: Tensor, factor: Tensor, hubs: int, potential: Potential, generator: torch.Generator
+) -> None:
+    """Fit a component's other features in place. They are less correlated in a neck than outside."""
+    noise = mean.new_empty(max(256, 3 * len(mean)), len(mean)).normal_(generator=generator)
+    noise[:, :hubs] *= 0.6
+    x = mean + noise @ factor.T
+    values, gradient = potential(x)
+    fit = fisher_gaussian(x[values.isfinite(), hubs:], gradient[values.isfinite(), hubs:])
+    if fit is not None and is_nearly_gaussian(fit):
+        mean[hubs:], factor[hubs:, hubs:] = fit.mean, fit.factor
 
 
 def _groups(found: Survey, energies: Energies) -> Tensor:

@@ -21,7 +21,10 @@ _MOST_FEATURES, _MOST_HUBS = 2000, 16
 _LEAST_SLOPE = 0.35
 # A target this close to a Gaussian needs no help, and the layer must leave at most this share.
 _LEAST_MISFIT, _WORTHWHILE_SHARE = 0.5, 0.5
-_ROUNDS, _CHAINS, _MOST_ROWS = 3, 64, 1024
+_CHAINS, _MOST_ROWS = 64, 1300
+# After each run of the chains but the last, fits go this many nats further into the necks.
+_DEPTHS = ((1.0, 2.0), (2.5, 4.0, 6.0))
+_MOST_DEVIATIONS_PER_NAT = 3.0
 
 
 def learn_noncentring(
@@ -41,28 +44,48 @@ def learn_noncentring(
     if not _misfit(*_beyond(layer, x, gradient)) < _WORTHWHILE_SHARE * _misfit(x, gradient):
         return None
     position = x[torch.arange(_CHAINS) * len(x) // _CHAINS]
-    for number in range(_ROUNDS):
+    for number in range(len(_DEPTHS) + 1):
         straightened = seen_through(potential, layer.inverse)
         scale = _scales(*_beyond(layer, x, gradient))
         walkers = Walkers.at(layer(position)[0], scale, straightened)
-        is_last = number == _ROUNDS - 1
+        is_last = number == len(_DEPTHS)
         steps = max(16, 4 * x.shape[1] // _CHAINS) if is_last else 10
         found = record(walkers, straightened, generator, is_late, steps=steps, leapfrog_steps=6)
         if is_last or is_late():
             break
-        position, x = (
-            layer.inverse(walkers.position)[0],
-            layer.inverse(found.states.flatten(0, 1))[0],
-        )
-        # Points further out than the chains go keep the fit right wherever a flow may draw.
-        wide = found.states.flatten(0, 1)[::2].clone()
-        hub_values = wide[:, : len(hubs)]
-        hub_values += 0.6 * (hub_values - hub_values.mean(0))
-        shown = torch.cat([x, layer.inverse(wide)[0]])
-        values, shown_gradient = potential(shown)
-        gradient = shown_gradient[: len(x)]
-        _fit(layer, shown[values.isfinite()], shown_gradient[values.isfinite()], is_first=False)
+        position = layer.inverse(walkers.position)[0]
+        x = layer.inverse(found.states.flatten(0, 1))[0]
+        gradient = potential(x)[1]
+        for depth in _DEPTHS[number]:
+            deeper = _further_into_necks(layer, x, depth, generator)
+            values, own = potential(deeper)
+            kept = values.isfinite()
+            _fit(
+                layer,
+                torch.cat([x, deeper[kept]]),
+                torch.cat([gradient, own[kept]]),
+                is_first=False,
+            )
     return layer, found
+
+
+def _further_into_necks(
+    layer: Shrinkage, x: Tensor, depth: float, generator: torch.Generator
+) -> Tensor:
+    """The points, each with one hub moved so that the scales that it sets shrink by up to `depth`.
+
+    Chains stop where the layer is wrong, so only such points can teach it what lies beyond.
+    """
+    z, count = layer(x)[0], len(layer.hubs)
+    middle, spread = z[:, :count].mean(0), z[:, :count].std(0)
+    ahead, behind = (pulls(layer.coefficients, middle + s * spread.diag())[1] for s in (1, -1))
+    changes = (ahead - behind) / 2
+    slopes = changes.gather(1, changes.abs().argmax(1, keepdim=True))[:, 0]
+    chosen = torch.multinomial(slopes.square() + 1e-12, len(z), True, generator=generator)
+    steps = -spread * (1 / slopes).clamp(-_MOST_DEVIATIONS_PER_NAT, _MOST_DEVIATIONS_PER_NAT)
+    reach = depth * torch.rand(len(z), generator=generator, dtype=z.dtype)
+    z[torch.arange(len(z)), chosen] += reach * steps[chosen]
+    return layer.inverse(z)[0]
 
 
 def _beyond(layer: Shrinkage, x: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
@@ -121,7 +144,7 @@ def _fit(layer: Shrinkage, x: Tensor, gradient: Tensor, *, is_first: bool) -> No
     judge = partial(_errors, hubs=hubs, x=x, gradient=gradient)
     damping = torch.full_like(x[0], 1e-2)
     loss, errors, slopes = judge(coefficients)
-    for _ in range(20 if is_first else 10):
+    for _ in range(20 if is_first else 8):
         products = (slopes[:, :, :, None] * slopes[:, :, None]).flatten(1)
         normal = (products.T @ pairs).view(-1, 4, 4, count + 1, count + 1)
         normal = normal.transpose(2, 3).reshape(-1, 4 * (count + 1), 4 * (count + 1))

@@ -20,7 +20,7 @@ from smoothflow.sampling.clustering import fit_gaussian
 from smoothflow.sampling.coordinates import Coordinates, backwards, forwards
 from smoothflow.sampling.search import Deadline, Survey, forgiving_potential, record, seen_through
 from smoothflow.sampling.target import Target
-from smoothflow.sampling.walkers import Walkers
+from smoothflow.sampling.walkers import Potential, Walkers
 from smoothflow.storage import with_prefix
 from smoothflow.training.energy.gaussians import fisher_gaussian, is_nearly_gaussian
 from smoothflow.training.energy.modes import fit_hubs, fit_modes
@@ -54,7 +54,7 @@ def make_plan(target: Target, found: Survey, generator: torch.Generator, is_late
     elif is_fresh:
         stack.whiten(hubs := len(plan.get("hubs", ())))
         if hubs and not is_late():
-            necks = fit_hubs(stack.rows(), hubs, stack.energies, generator)
+            necks = fit_hubs(stack.rows(), hubs, stack.energies, stack.potential(), generator)
             plan |= necks.state_dict(prefix="mixture.") if len(necks.means) > 1 else {}
     for index, layer in enumerate(stack.layers if is_fresh else []):
         plan |= layer.state_dict(prefix=f"layers.{index}.")
@@ -148,7 +148,7 @@ class _Stack:
     def rows(self) -> Tensor:
         return self.found.states.transpose(0, 1).flatten(0, 1)
 
-    def potential(self) -> Any:
+    def potential(self) -> Potential:
         return seen_through(forgiving_potential(self.target), partial(backwards, self.layers[:]))
 
     def energies(self, y: Tensor) -> Tensor:
