@@ -64,8 +64,13 @@ def distinct_size(rows: Tensor) -> float:
     return float(effective_size(rows.unique(return_counts=True)[1].double()))
 
 
-def draw_answer(run: Run, goal: Goal, least: int = 0, share: float = 1.0) -> Batch | None:
-    """At least `least` draws and enough for the goal, within a `share` of the budget left."""
+def draw_answer(
+    run: Run, goal: Goal, least: int = 0, share: float = 1.0, patience: float = math.inf
+) -> Batch | None:
+    """At least `least` draws and enough for the goal, within a `share` of the budget left.
+
+    It stops early once it looks like needing more than `patience` draws.
+    """
     state = run.state
     run.stage = "drawing the answer"
     most = min(_MOST_CALLS_PER_DRAW * goal.draws, _MOST_NUMBERS // run.problem.features)
@@ -77,7 +82,7 @@ def draw_answer(run: Run, goal: Goal, least: int = 0, share: float = 1.0) -> Bat
         wanted = float(max(least, goal.draws))
         if answer is not None and count >= wanted:
             log_weights = answer.log_weights.nan_to_num(-math.inf, -math.inf, -math.inf)
-            if goal.is_met_by(log_weights):
+            if goal.is_met_by(log_weights) or goal.calls_at(efficiency(log_weights)) > patience:
                 return answer
             wanted = min(max(0.9 * goal.calls_at(efficiency(log_weights)), 1.1 * count), 2 * count)
         size = int(min(min(wanted, most) - count, run.calls.affordable() - reserve))

@@ -1,6 +1,7 @@
 """The bridge to JAX, which serves NumPyro's models and PyMC's."""
 
 import math
+import uuid
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
@@ -13,6 +14,7 @@ from smoothflow.inference.problem import Named, Piece, Problem
 
 # JAX compiles anew for each size of batch, so all batches are cut or padded to one.
 _GRADIENT_ROWS, _VALUE_ROWS = 16, 256
+_LAST_RECEIVED: dict[uuid.UUID, dict[str, Callable[..., Any]]] = {}
 
 
 class JaxProblem(Problem):
@@ -22,7 +24,7 @@ class JaxProblem(Problem):
     is_float64 = True
 
     def __init__(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
-        self.shapes = dict(shapes)
+        self.shapes, self.identity = dict(shapes), uuid.uuid4()
         self.features = sum(map(math.prod, shapes.values()))
 
     @abstractmethod
@@ -36,6 +38,13 @@ class JaxProblem(Problem):
     def __getstate__(self) -> dict[str, Any]:
         """A pool's worker compiles for itself."""
         return {name: value for name, value in vars(self).items() if name != "_compiled"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A worker gets a copy of the problem with each task, and must compile only the first."""
+        vars(self).update(state)
+        if self.identity not in _LAST_RECEIVED:
+            _LAST_RECEIVED.clear()
+        self._compiled = _LAST_RECEIVED.setdefault(self.identity, self._compiled)
 
     @cached_property
     def _compiled(self) -> dict[str, Callable[..., Any]]:

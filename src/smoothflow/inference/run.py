@@ -54,6 +54,8 @@ class State:
     proposal: Flow | None = None
     is_answering: bool = False
     """Whether the proposal is final, so that its draws count towards the answer."""
+    is_hurried: bool = False
+    """Whether the budget ended the search, so that a larger one should take it up again."""
     answer: tuple[Tensor, Tensor, Tensor] | None = None
     answers_dropped: int = 0
     pending: tuple[np.ndarray, np.ndarray, np.ndarray, Tensor] | None = None

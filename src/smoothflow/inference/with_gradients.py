@@ -29,7 +29,13 @@ from smoothflow.sampling.search import Survey
 from smoothflow.sampling.tails import has_heavy_tail, tail_index
 from smoothflow.sampling.target import Target
 from smoothflow.sampling.tempering import as_proposal
-from smoothflow.training.energy.exploration import explore_energy, extended, weighty_chains
+from smoothflow.training.energy.exploration import (
+    NoIntegralError,
+    NowhereAllowedError,
+    explore_energy,
+    extended,
+    weighty_chains,
+)
 from smoothflow.training.energy.fitting import MOST_WALKERS, set_defensive
 from smoothflow.training.energy.inputs import check_gradient
 from smoothflow.training.energy.objective import EnergyObjective
@@ -58,6 +64,17 @@ def solve(run: Run, goal: Goal) -> Solution:
             f"the budget ended after {run.calls.count:,} calls, while chains still explored the "
             "posterior: allow more, or give SciPy priors, whose method needs fewer calls"
         ) from None
+    except NoIntegralError:
+        raise EnergyError(
+            "the posterior seems to be improper, since Markov chains run off to infinity: give "
+            "every parameter a proper prior, and check the sign of the log-likelihood"
+        ) from None
+    except NowhereAllowedError:
+        raise EnergyError(
+            "the model's log density is -inf or NaN wherever it was tried, as at "
+            f"{run.problem.describe(np.zeros(run.problem.features))}: check that the data hold no "
+            "NaN, and lie within the support of their distribution"
+        ) from None
     assert state.proposal is not None and state.explored is not None
     target = Target(state.proposal, _energy(run))
     if state.needs_chains and (solution := chain_solution(run, target, goal)) is not None:
@@ -71,7 +88,7 @@ def solve(run: Run, goal: Goal) -> Solution:
         solution = chain_solution(run, target, goal) or solution
     if solution.log_weights is not None:
         note_missed(solution, run.problem, *state.missed)
-    solution.warnings += state.doubts + _nan_warnings(run, answer)
+    solution.warnings += state.doubts + ([] if state.needs_chains else _nan_warnings(run, answer))
     return solution
 
 
@@ -80,7 +97,7 @@ def _search(run: Run, goal: Goal) -> None:
     state, calls, problem, generator = run.state, run.calls, run.problem, run.generator
     energy = _energy(run)
     blank = Target(_blank_flow(problem.features), energy)
-    run.stage, state.pending, state.answer = "exploring", None, None
+    run.stage, state.pending, state.answer, state.doubts = "exploring", None, None, []
     start = state.explored
     if start is None and (points := problem.starts(64, _seed(run))) is not None:
         start = torch.from_numpy(points)
@@ -116,12 +133,14 @@ def _search(run: Run, goal: Goal) -> None:
     misses_tail = not coverage.missed_chains and coverage.missed_mass > LEAST_MISSED_TAIL
     state.needs_chains = misses_tail or not _is_good(trial, _LEAST_EFFICIENCY)
     state.explored = plan["rows"][:: 1 + len(plan["rows"]) // 256]
+    if state.needs_chains:
+        state.doubts += _nan_warnings(run, trial)
     if state.needs_chains and coverage.missed_chains:
         # If these do lie in another mode, the chains will disagree.
         state.explored = torch.cat([state.explored, coverage.missed_points[:16].double()])
     if misses_mode and coverage.missed_mass > LEAST_MISSED_TAIL:
         where = place_of(problem, coverage.missed_points.double(), state.explored)
-        state.doubts = [
+        state.doubts += [
             f"Every search found further modes, the last of them {where}, so more may be missing. "
             "If the modes swap the labels of components, give those an order in the prior."
         ]

@@ -7,7 +7,7 @@ import torch
 from smoothflow.flows import Flow, GaussianMixture
 from smoothflow.inference.answer import Goal, draw_answer, efficiency
 from smoothflow.inference.refitting import flow_proposal, mixture_proposal
-from smoothflow.inference.run import Batch, Run
+from smoothflow.inference.run import Batch, Run, State
 from smoothflow.inference.solution import Solution, note_missed, weighed
 from smoothflow.sampling.clustering import count_modes
 from smoothflow.sampling.coordinates import Coordinates
@@ -25,7 +25,9 @@ _MOST_ROUNDS, _MOST_BARREN_CALLS = 300, 1_000_000
 _GOOD_MIXTURE = 0.5
 # The shares of a budget at which the search ends: with β at 1, and whatever β is.
 _USUAL_END, _LATEST_END = 0.65, 0.85
-_MOST_RETRIES = 2
+_MOST_RETRIES = 3
+# A proposal that is not yet for the posterior is not worth many calls.
+_MODEST_GOAL = Goal(200, math.inf)
 
 _NO_ANSWER = (
     "The budget ended during the search, so the draws are its own points, and log Z is biased. "
@@ -40,22 +42,41 @@ _UNFINISHED = (
 def solve(run: Run, goal: Goal) -> Solution:
     """Search for a proposal and draw the answer; and again, if the answer shows a fault in it."""
     state, calls = run.state, run.calls
+    if state.is_hurried and calls.used() < _USUAL_END:
+        _drop_answer(state)
     while True:
         if not state.is_answering:
             _search(run, goal)
             state.is_answering, state.search_calls = True, calls.count
+            state.is_hurried = calls.used() > _USUAL_END
+        assert state.tempering is not None
+        if state.tempering.beta < 1:
+            return _judged(run, draw_answer(run, _MODEST_GOAL))
         # The product of calls and variance is near its least once the answer has a third of them.
-        is_first = state.answers_dropped == 0
-        answer = draw_answer(run, goal, min(state.search_calls // 2, 10 * goal.draws) * is_first)
+        least = min(state.search_calls // 2, 10 * goal.draws)
+        # An answer that would cost twice the search has met weights that the search never saw.
+        may_retry = state.answers_dropped < _MOST_RETRIES and calls.used() < _USUAL_END
+        expected = goal.calls_at(max(state.efficiencies[-3:], default=1.0))
+        patience = max(2 * state.search_calls, 4 * expected) if may_retry else math.inf
+        answer = draw_answer(run, goal, least, patience=patience)
         solution = _judged(run, answer)
-        if not solution.warnings or answer is None or state.answers_dropped == _MOST_RETRIES:
+        if answer is None or not may_retry:
+            return solution
+        if not solution.warnings and goal.calls_at(efficiency(answer.log_weights)) <= patience:
             return solution
         if calls.affordable() < len(answer.points) or calls.used() > _LATEST_END:
-            return solution
-        assert state.tempering is not None and state.proposal is not None
-        state.tempering.add(state.proposal, answer.points, answer.log_target)
-        state.answer, state.is_answering, state.rounds_at_posterior = None, False, 0
+            return solution if solution.warnings else _judged(run, draw_answer(run, goal, least))
+        _drop_answer(state)
         state.answers_dropped += 1
+
+
+def _drop_answer(state: State) -> None:
+    """Go back to the search, which learns from the answer's points too."""
+    assert state.tempering is not None and state.proposal is not None
+    if state.answer is not None:
+        state.tempering.add(state.proposal, *state.answer[:2])
+    state.answer, state.rounds_at_posterior = None, 0
+    state.is_answering = state.is_hurried = False
 
 
 def _judged(run: Run, answer: Batch | None) -> Solution:

@@ -27,6 +27,14 @@ _FIRST_CHAINS, _DISPERSED_CHAINS = 32, 64
 _MOST_STEPS = 100
 
 
+class NoIntegralError(EnergyError):
+    """The chains ran off to infinity."""
+
+
+class NowhereAllowedError(EnergyError):
+    """No point with a finite energy was found."""
+
+
 def explore_energy(
     target: Target,
     start: Tensor | None,
@@ -63,7 +71,7 @@ def explore_energy(
             break
         found = extended(found, target, find_starts(rows_of(found)), generator, is_late)
     if found.runs_away():
-        raise EnergyError(
+        raise NoIntegralError(
             "exp(−energy) seems to have no finite integral, since Markov chains run off to "
             "infinity: return −log p, not log p, and give every parameter a prior or bounds"
         )
@@ -135,5 +143,7 @@ def _first_starts(
     if len(allowed) == 0:
         # If the cause is NaN or an exception, this reports it.
         target.values(points[:_FIRST_CHAINS])
-        raise EnergyError("the energy is +inf wherever it was tried: give bounds, or a start")
+        raise NowhereAllowedError(
+            "the energy is +inf wherever it was tried: give bounds, or a start"
+        )
     return allowed[torch.arange(_FIRST_CHAINS) % len(allowed)], scale

@@ -83,7 +83,7 @@ def fit_hubs(
 def _fit_others(
     mean: Tensor, factor: Tensor, hubs: int, potential: Potential, generator: torch.Generator
 ) -> None:
-    """Fit a component's other features in place. They are less correlated in a neck than outside."""
+    """Fit a component's other features in place: in a neck they are less correlated."""
     noise = mean.new_empty(max(256, 3 * len(mean)), len(mean)).normal_(generator=generator)
     noise[:, :hubs] *= 0.6
     x = mean + noise @ factor.T
