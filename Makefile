@@ -7,7 +7,7 @@ QUICK_TESTS := tests/cli/test_table_commands.py \
 	tests/flows/test_flow.py tests/kernels/test_fused_layer.py tests/storage/test_saved_models.py \
 	tests/tables/test_parsing.py tests/tables/test_reading.py tests/tables/test_writing.py
 
-.PHONY: demo test floors
+.PHONY: demo test docs floors
 
 demo: .venv/package
 	$(BIN)/smoothflow demo
@@ -18,6 +18,12 @@ test: .venv/tests
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses=auto --maxprocesses=4 --dist=worksteal
+
+# The examples run in full, and again only once they change.
+docs: .venv/docs
+	rm -rf docs/reference
+	$(BIN)/sphinx-build --fail-on-warning --fresh-env --quiet --conf-dir docs/site docs site
+	@echo "Open site/index.html"
 
 # The oldest version of each dependency that pyproject.toml admits.
 floors: | $(BIN)/pip
@@ -36,4 +42,8 @@ $(BIN)/pip:
 
 .venv/tests: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) '.[test]'
+	touch $@
+
+.venv/docs: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) '.[docs]'
 	touch $@

@@ -3,6 +3,7 @@
 import dataclasses
 import doctest
 import importlib
+import inspect
 import re
 import runpy
 import shlex
@@ -98,3 +99,27 @@ def test_docstring_examples(path, tmp_path, monkeypatch):
         optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE,
     )
     assert outcome.attempted and not outcome.failed
+
+
+def public_things(module):
+    for name in module.__all__:
+        thing = getattr(module, name)
+        yield from public_things(thing) if inspect.ismodule(thing) else [(name, thing)]
+
+
+def test_the_reference_lists_every_name():
+    assert set(sf.__all__) <= set((ROOT / "docs" / "reference.rst").read_text("utf-8").split())
+
+
+def test_every_public_name_has_an_example_and_explains_its_arguments():
+    lacking = []
+    for name, thing in public_things(sf):
+        text, is_class = thing.__doc__ or "", inspect.isclass(thing)
+        if ">>> " not in text:
+            lacking.append(f"{name}: an example")
+        if is_class and (issubclass(thing, BaseException) or inspect.isabstract(thing)):
+            continue
+        text = " ".join(each.__doc__ or "" for each in thing.__mro__) if is_class else text
+        arguments = inspect.signature(thing).parameters if thing.__init__ != object.__init__ else []
+        lacking += [f"{name}: {each}" for each in arguments if not re.search(rf"\b{each}\b", text)]
+    assert lacking == []

@@ -23,7 +23,15 @@ _stored_names: dict[type, str] = {}
 
 
 class ModelFileError(ValueError):
-    """A file that is not a whole smoothflow file of a format that this release reads."""
+    """A file that is not a whole smoothflow file of a format that this release reads.
+
+    Example:
+        >>> import pathlib
+        >>> size = pathlib.Path("notes.txt").write_text("not a model")
+        >>> sf.load("notes.txt")
+        Traceback (most recent call last):
+        smoothflow.storage.ModelFileError: ...
+    """
 
 
 def stored(name: str) -> Callable[[Class], Class]:

@@ -64,6 +64,19 @@ def test_a_flow_on_a_mixture(tmp_path):
     assert (draws[:, 0] > 0).mean() == pytest.approx(0.731, abs=0.03)
 
 
+@pytest.mark.parametrize("sampler", [False, True])
+def test_a_conditional_flow_with_its_regression_and_summary(sampler, tmp_path):
+    x = torch.rand(300, 3)
+    context = x[:, :2] + 0.2 * torch.randn(300, 2)
+    bounds = [(0, 1), (0, None), None]
+    flow = sf.coupling_flow(3, context=2, bounds=bounds, layers=1, family="affine", hidden=(4,))
+    perturbed(flow, 0.1).initialize(x, context)
+    export_onnx(flow, tmp_path / "flow.onnx", sampler=sampler)
+    expected = flow.to_data(x, context)[0] if sampler else flow.log_prob(x, context)
+    found = run(tmp_path / "flow.onnx", context=context, **{"noise" if sampler else "x": x})
+    assert found == pytest.approx(expected.detach().numpy(), rel=2e-3, abs=2e-3)
+
+
 def numeric_table(rows):
     random = np.random.default_rng(rows)
     count, share = random.poisson(3, rows), random.beta(1, 1, rows)

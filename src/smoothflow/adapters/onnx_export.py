@@ -34,7 +34,20 @@ def export_onnx(model: Any, path: PathLike, *, sampler: bool = False) -> float:
 
     The graph maps `x` to `log_density` or, as a `sampler`, `noise` to `x`; a conditional model
     also takes `context`. Before the file is written, ONNX Runtime must agree with smoothflow on
-    typical rows and on rows far out in the tails. Returns the largest relative difference.
+    typical rows and on rows far out in the tails.
+
+    Args:
+        model: a flow on vectors, or a fitted table model whose columns are all numbers.
+        path: the file to write.
+        sampler: export the map from noise to samples, in place of the log density.
+
+    Returns:
+        The largest relative difference between ONNX Runtime and smoothflow.
+
+    Example:
+        >>> flow = sf.coupling_flow(2, layers=1, family="affine")
+        >>> sf.adapters.export_onnx(flow, "flow.onnx") < 1e-3
+        True
     """
     require_extra("onnx", "onnx", "onnxruntime")
     import onnxruntime

@@ -21,7 +21,18 @@ _TOLERANCES = {torch.float64: 1e-7, torch.float32: 5e-3}
 
 
 class CheckError(AssertionError):
-    """A part breaks its contract. `sf.check` raises it, with a line for each broken promise."""
+    """A part breaks its contract. `sf.check` raises it, with a line for each broken promise.
+
+    Example:
+        >>> class Doubling(sf.Layer):  # Its log determinant is wrong.
+        ...     def forward(self, x, context=None):
+        ...         return 2 * x, 0 * x[..., 0]
+        ...     def inverse(self, z, context=None):
+        ...         return z / 2, 0 * z[..., 0]
+        >>> sf.check(Doubling(), 2)
+        Traceback (most recent call last):
+        smoothflow.diagnostics.contract.CheckError: ...
+    """
 
 
 def check(

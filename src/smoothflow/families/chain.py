@@ -13,7 +13,7 @@ from smoothflow.storage import stored
 @has_kernels
 @stored("chain")
 class Chain(BuiltInFamily):
-    r"""Several families applied left to right, $y = f_n(\dots f_1(x))$.
+    r"""Several families applied left to right, $y = f_n(\ldots f_1(x))$.
 
     Their raw parameters lie side by side. `Chain(SinhConjugation(depth=1), Spline())` is the
     "spline+" of Gerdes and Cheng (arXiv:2601.10774). A chain of built-in families runs as one

@@ -75,7 +75,7 @@ class MaskedMLP(MLP):
 class Autoregressive(Layer):
     r"""Maps each feature given all earlier ones: one pass forward, one pass per feature back.
 
-    $$z_i = f(x_i; \operatorname{network}(x_1, \dots, x_{i-1}, c))$$
+    $$z_i = f(x_i; \operatorname{network}(x_1, \ldots, x_{i-1}, c))$$
 
     f is the family, and c the context. From Papamakarios, Pavlakou and Murray, *Masked
     Autoregressive Flow for Density Estimation*, 2017.
