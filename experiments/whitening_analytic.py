@@ -14,7 +14,7 @@ import torch
 from places import FIGURES
 from real_data import load
 
-from smoothflow.diagnostics.profile import Stage, follow
+from smoothflow.diagnostics.profile import AfterLayer, follow
 from smoothflow.families import resolve_family
 from smoothflow.flows.whitening import whitening_flow
 from smoothflow.report.style import DATA, GUIDE, INK, MODEL, panels
@@ -27,7 +27,7 @@ HIDDEN = (64, 64)
 OPTIONS = {"batch_size": 256, "learning_rate": 5e-3, "patience": None}
 
 
-def profiled(rows: dict, family: str, depth: int, train, steps: int, seed: int) -> list[Stage]:
+def profiled(rows: dict, family: str, depth: int, train, steps: int, seed: int) -> list[AfterLayer]:
     """The standardised data and each block's output, on the test rows."""
     features = rows["train"].shape[1]
     chosen = resolve_family(family, width=1)
@@ -38,7 +38,7 @@ def profiled(rows: dict, family: str, depth: int, train, steps: int, seed: int) 
     return [stage for stage in stages if stage.name in ("Standardize", "Coupling")]
 
 
-def study(rows: dict, family: str, steps: int, seed: int) -> dict[str, list[Stage]]:
+def study(rows: dict, family: str, steps: int, seed: int) -> dict[str, list[AfterLayer]]:
     blockwise = profiled(rows, family, max(DEPTHS), fit_blockwise, steps, seed)
     ends = [profiled(rows, family, depth, fit, steps, seed)[-1] for depth in DEPTHS[1:]]
     # For one block, the two ways of training are the same.

@@ -37,7 +37,6 @@ ORDER = [
     "validation",
     "messages",
     "extras",
-    "lazy",
 ]
 ROOT = Path(smoothflow.__file__).parent
 

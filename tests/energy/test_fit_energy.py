@@ -9,7 +9,7 @@ from support import perturbed
 import smoothflow as sf
 from smoothflow.layers.decenter import Decenter
 from smoothflow.layers.shrinkage import Shrinkage
-from smoothflow.sampling.target import Target
+from smoothflow.sampling.target import FlowAndEnergy
 from smoothflow.training.energy.objective import EnergyObjective
 from smoothflow.training.energy.phases import Phases
 
@@ -24,7 +24,7 @@ def fitted(flow, energy, steps, **options):
 
 def gradient_of(flow, energy, batch_size, path_gradients):
     objective = EnergyObjective(
-        target=Target(flow, energy),
+        target=FlowAndEnergy(flow, energy),
         phases=Phases(flow, (), 0.0, has_budget=False),
         generator=torch.Generator().manual_seed(0),
         batch_size=batch_size,

@@ -31,7 +31,7 @@ _ADVICE = {
 
 
 @dataclass(frozen=True)
-class Stage:
+class AfterLayer:
     """The held-out rows after one layer. All values are in nats per row.
 
     Attributes:
@@ -69,7 +69,7 @@ class LayerProfile:
 
     rows: int
     features: int
-    stages: tuple[Stage, ...]
+    stages: tuple[AfterLayer, ...]
     in_moments: float
     in_shape: float
 
@@ -187,10 +187,10 @@ def normal_codes(levels: Any, *, seed: int = 0) -> Array:
     return np.where(np.isnan(codes), np.random.default_rng(seed).normal(size=codes.shape), codes)
 
 
-def follow(flow: Flow, x: Tensor, context: Tensor | None = None) -> tuple[list[Stage], Array]:
+def follow(flow: Flow, x: Tensor, context: Tensor | None = None) -> tuple[list[AfterLayer], Array]:
     """The stages of a profile, and the final codes after whitening."""
     features = math.prod(flow.event_shape)
-    stages: list[Stage] = []
+    stages: list[AfterLayer] = []
     for layer, name, codes, log_det in _walk(flow, x, context):
         try:
             moments = Moments(codes)
@@ -205,7 +205,7 @@ def follow(flow: Flow, x: Tensor, context: Tensor | None = None) -> tuple[list[S
             shape_loss_of_data = shape_loss
         change, s = shape_loss - shape_loss_of_data, moments.non_standardness()
         stages.append(
-            Stage(
+            AfterLayer(
                 layer=layer,
                 name=name,
                 non_standardness=s,

@@ -17,7 +17,7 @@ from smoothflow.tables import FlowDensity
 from smoothflow.tables.fingerprints import Origin
 from smoothflow.tables.models.baseline import baseline_scores
 from smoothflow.tables.schema.columns import Numeric
-from smoothflow.tables.splitting import Rows
+from smoothflow.tables.splitting import WeightedRows
 
 _MOST_ROWS_PLOTTED = 20_000
 _SAMPLES_PLOTTED = 10_000
@@ -226,6 +226,6 @@ def _likelihood(
         (slice(0, None, 2), slice(1, None, 2)),
         (slice(1, None, 2), slice(0, None, 2)),
     ):
-        fitted_to = Rows.of(values[other], shares[other])
+        fitted_to = WeightedRows.of(values[other], shares[other])
         baseline[half] = baseline_scores(model._fitted.model.schema, fitted_to, values[half])
     return mean, error, mean - float(shares @ baseline)

@@ -3,28 +3,6 @@
 Names resolve on first use, so that a pool's workers need not load PyTorch for a NumPy likelihood.
 """
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from smoothflow.lazy import lazy_names
-
-if TYPE_CHECKING:
-    from smoothflow.inference.entry import infer as infer
-    from smoothflow.inference.posterior import Posterior as Posterior
-    from smoothflow.inference.priors import LKJCholesky as LKJCholesky
-    from smoothflow.inference.priors import Ordered as Ordered
-    from smoothflow.inference.priors import Periodic as Periodic
-
-_HOMES = {
-    "infer": "entry",
-    "Posterior": "posterior",
-    "LKJCholesky": "priors",
-    "Ordered": "priors",
-    "Periodic": "priors",
-}
-
-__all__ = list(_HOMES)
-__getattr__ = lazy_names(__name__, _HOMES)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

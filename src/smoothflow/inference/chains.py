@@ -18,7 +18,7 @@ from smoothflow.inference.solution import Solution
 from smoothflow.sampling.estimates import autocorrelation_times
 from smoothflow.sampling.latent import LatentChains
 from smoothflow.sampling.search import forgiving_potential
-from smoothflow.sampling.target import Target
+from smoothflow.sampling.target import FlowAndEnergy
 
 _CHAINS, _TUNING_STEPS, _FIRST_STEPS, _MOST_STEPS = 96, 30, 50, 1600
 _MOST_LEAPFROG_STEPS, _TRAJECTORY_LENGTH = 32, 2.0
@@ -28,7 +28,7 @@ _BRIDGE_DRAWS, _MOST_NUMBERS = 20_000, 2 * 10**7
 _WORST_LOG_Z_ERROR = 0.3
 
 
-def chain_solution(run: Run, target: Target, goal: Goal) -> Solution | None:
+def chain_solution(run: Run, target: FlowAndEnergy, goal: Goal) -> Solution | None:
     """Draws of chains that run until they are worth the goal; None if the budget allows none."""
     calls, generator, starts = run.calls, run.generator, run.state.explored
     assert starts is not None

@@ -27,7 +27,7 @@ from smoothflow.sampling.energy import EnergyError
 from smoothflow.sampling.proposals import Proposals
 from smoothflow.sampling.search import Survey
 from smoothflow.sampling.tails import has_heavy_tail, tail_index
-from smoothflow.sampling.target import Target
+from smoothflow.sampling.target import FlowAndEnergy
 from smoothflow.sampling.tempering import as_proposal
 from smoothflow.training.energy.exploration import (
     NoIntegralError,
@@ -76,7 +76,7 @@ def solve(run: Run, goal: Goal) -> Solution:
             "NaN, and lie within the support of their distribution"
         ) from None
     assert state.proposal is not None and state.explored is not None
-    target = Target(state.proposal, _energy(run))
+    target = FlowAndEnergy(state.proposal, _energy(run))
     if state.needs_chains and (solution := chain_solution(run, target, goal)) is not None:
         solution.warnings += state.doubts
         return solution
@@ -96,7 +96,7 @@ def _search(run: Run, goal: Goal) -> None:
     """Explore, fit and check, and explore again wherever the check finds a missed mode."""
     state, calls, problem, generator = run.state, run.calls, run.problem, run.generator
     energy = _energy(run)
-    blank = Target(_blank_flow(problem.features), energy)
+    blank = FlowAndEnergy(_blank_flow(problem.features), energy)
     run.stage, state.pending, state.answer, state.doubts = "exploring", None, None, []
     start = state.explored
     if start is None and (points := problem.starts(64, _seed(run))) is not None:
@@ -146,7 +146,7 @@ def _search(run: Run, goal: Goal) -> None:
         ]
 
 
-def _with_missed(run: Run, blank: Target, found: Survey, coverage: Coverage) -> Survey:
+def _with_missed(run: Run, blank: FlowAndEnergy, found: Survey, coverage: Coverage) -> Survey:
     run.stage = "exploring"
 
     def is_late() -> bool:
@@ -199,7 +199,7 @@ def _train(run: Run, plan: Plan, steps: int, trial: Batch) -> Batch:
         state.proposal = flow
     flow = state.proposal
     set_defensive(flow, False)
-    target = Target(flow, energy)
+    target = FlowAndEnergy(flow, energy)
     objective = EnergyObjective(
         target=target,
         phases=Phases(flow, (), 0.0, has_budget=True),
@@ -258,7 +258,7 @@ def _check(run: Run, goal: Goal, trial: Batch) -> Coverage:
         trial = draw_answer(run, goal, share=0.4) or trial
     run.stage = "checking"
     assert run.state.proposal is not None
-    target = Target(run.state.proposal, _energy(run))
+    target = FlowAndEnergy(run.state.proposal, _energy(run))
     drawn = Proposals(trial.points, _log_weights(trial), [])
     try:
         return measure_coverage(

@@ -24,7 +24,7 @@ from smoothflow.sampling.estimates import (
 )
 from smoothflow.sampling.proposals import propose
 from smoothflow.sampling.tails import tail_index, weight_warnings
-from smoothflow.sampling.target import Target
+from smoothflow.sampling.target import FlowAndEnergy
 from smoothflow.validation import require_count
 
 _WARM_UP = 100
@@ -185,7 +185,7 @@ def metropolis(
         torch.Size([4, 500, 2])
     """
     length = require_count("n", n, least=2) + _WARM_UP
-    target, generator = Target(flow, energy), make_generator(seed)
+    target, generator = FlowAndEnergy(flow, energy), make_generator(seed)
     drawn = propose(target, require_count("chains", chains) * length, generator)
     weights = drawn.log_weights.softmax(0)
     # Starts that follow the weights are already close to the target, and are never forbidden.

@@ -24,7 +24,7 @@ from smoothflow.sampling.search import (
     tempered_starts,
 )
 from smoothflow.sampling.tails import where_in_x
-from smoothflow.sampling.target import Target
+from smoothflow.sampling.target import FlowAndEnergy
 from smoothflow.sampling.walkers import Walkers
 
 Symmetry = Callable[[Tensor], Tensor]
@@ -95,12 +95,12 @@ def check_coverage(
         >>> sf.sampling.check_coverage(flow, energy, seed=0).collapsed
         False
     """
-    target, generator = Target(flow, energy), make_generator(seed)
+    target, generator = FlowAndEnergy(flow, energy), make_generator(seed)
     return measure_coverage(target, propose(target, _OWN_DRAWS, generator), symmetries, generator)
 
 
 def measure_coverage(
-    target: Target,
+    target: FlowAndEnergy,
     drawn: Proposals,
     symmetries: Sequence[Symmetry] | None,
     generator: torch.Generator,
@@ -168,11 +168,11 @@ def as_percent(share: float) -> str:
     return f"{share:.0%}" if share > 0.095 else f"{share:.1%}"
 
 
-def _log_weights(target: Target, u: Tensor, values: Tensor) -> Tensor:
+def _log_weights(target: FlowAndEnergy, u: Tensor, values: Tensor) -> Tensor:
     return torch.where(values.isfinite(), -values - target.log_prob(u), -math.inf)
 
 
-def _missed_images(target: Target, known: Tensor, symmetry: Symmetry, limit: float) -> float:
+def _missed_images(target: FlowAndEnergy, known: Tensor, symmetry: Symmetry, limit: float) -> float:
     x = target.to_data(known).to(target.inner.device)
     with torch.no_grad():
         try:
@@ -191,7 +191,7 @@ def _missed_images(target: Target, known: Tensor, symmetry: Symmetry, limit: flo
 
 
 def _judge(
-    target: Target, found: Survey, log_z: float, limit: float, generator: torch.Generator
+    target: FlowAndEnergy, found: Survey, log_z: float, limit: float, generator: torch.Generator
 ) -> tuple[Tensor, float]:
     """Which chains sit in missed regions that matter, and those regions' share of the mass.
 

@@ -24,7 +24,7 @@ from smoothflow.sampling.estimates import (
 )
 from smoothflow.sampling.proposals import propose
 from smoothflow.sampling.tails import heavy_components, tail_index, weight_warnings
-from smoothflow.sampling.target import Target
+from smoothflow.sampling.target import FlowAndEnergy
 from smoothflow.validation import require_count
 
 _BLOCKS = 200
@@ -182,7 +182,7 @@ def importance_sample(
         1.1
     """
     require_count("n", n, least=2)
-    target, generator = Target(flow, energy), make_generator(seed)
+    target, generator = FlowAndEnergy(flow, energy), make_generator(seed)
     drawn = propose(target, n, generator)
     weights = drawn.log_weights.softmax(0)
     ess = min(1.0, float(1 / (n * weights.square().sum())))

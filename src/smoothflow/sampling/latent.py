@@ -15,7 +15,7 @@ from smoothflow.sampling.coordinates import Coordinates
 from smoothflow.sampling.estimates import resampled
 from smoothflow.sampling.proposals import Proposals
 from smoothflow.sampling.search import Deadline, Survey, record, seen_through
-from smoothflow.sampling.target import Target
+from smoothflow.sampling.target import FlowAndEnergy
 from smoothflow.sampling.walkers import Potential, Walkers
 
 _CHECKING_CHAINS, _CHECKING_STEPS = 64, 24
@@ -67,7 +67,7 @@ class LatentChains:
 
 
 def unreached_mass(
-    target: Target,
+    target: FlowAndEnergy,
     drawn: Proposals,
     potential: Potential,
     generator: torch.Generator,

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from smoothflow.memory import require_memory
 from smoothflow.sampling.energy import EnergyError
-from smoothflow.sampling.target import Target
+from smoothflow.sampling.target import FlowAndEnergy
 
 _CHUNK_ELEMENTS = 2**21
 _ROUNDING_IN_NATS = 0.1
@@ -24,7 +24,7 @@ class Proposals(NamedTuple):
         return float(self.log_weights.logsumexp(0)) - math.log(len(self.log_weights))
 
 
-def propose(target: Target, n: int, generator: torch.Generator) -> Proposals:
+def propose(target: FlowAndEnergy, n: int, generator: torch.Generator) -> Proposals:
     """`n` draws, in the flow's dtype unless that would blur them, and their log weights."""
     # The pieces and the whole, each with its weights.
     require_memory(2 * n * (target.size * target.inner.dtype.itemsize + 8), f"{n:,} draws")
@@ -48,7 +48,7 @@ def propose(target: Target, n: int, generator: torch.Generator) -> Proposals:
     return drawn
 
 
-def _narrowed(target: Target, u: Tensor) -> Tensor:
+def _narrowed(target: FlowAndEnergy, u: Tensor) -> Tensor:
     x = target.to_data(u)
     narrow = x.to(target.inner.dtype)
     if not (target.bounds or target.scaling) or len(u) < 2:

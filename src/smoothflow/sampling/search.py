@@ -10,7 +10,7 @@ from torch import Tensor
 from smoothflow.flows.mixture import GaussianMixture
 from smoothflow.sampling.clustering import fit_mixture
 from smoothflow.sampling.energy import EnergyError
-from smoothflow.sampling.target import Target
+from smoothflow.sampling.target import FlowAndEnergy
 from smoothflow.sampling.tempering import temper
 from smoothflow.sampling.walkers import Potential, Walkers
 
@@ -80,7 +80,7 @@ class Survey:
         return Survey(self.walkers.joined(other.walkers), *records)
 
 
-def forgiving_potential(target: Target, *, need_gradient: bool = True) -> Potential:
+def forgiving_potential(target: FlowAndEnergy, *, need_gradient: bool = True) -> Potential:
     """The energy and its gradient for chains, to which any failure is a forbidden point.
 
     Without a gradient, a Hamiltonian trajectory is a random-walk proposal, and still exact.
@@ -182,7 +182,7 @@ def beyond_ridges(
 
 
 def tempered_starts(
-    target: Target, known: Tensor, generator: torch.Generator, is_late: Deadline = never
+    target: FlowAndEnergy, known: Tensor, generator: torch.Generator, is_late: Deadline = never
 ) -> Tensor:
     """Points in each mode that tempering finds, from a density far wider than the `known` points.
 

@@ -13,7 +13,7 @@ from smoothflow.sampling.energy import Energy, EnergyFunction, require_gradient
 _ENERGY_ROWS = 1024
 
 
-class Target(Coordinates):
+class FlowAndEnergy(Coordinates):
     """Evaluates `energy`, and not only `flow`, on free points."""
 
     def __init__(self, flow: Flow, energy: EnergyFunction) -> None:

@@ -19,23 +19,23 @@ from smoothflow.validation import require_count, require_positive
 _MOST_HELD_OUT = 20_000
 
 
-class Rows(NamedTuple):
+class WeightedRows(NamedTuple):
     """Values with weights that average one."""
 
     values: Array
     weights: Array
 
     @classmethod
-    def of(cls, values: Array, weights: Array | None = None) -> "Rows":
+    def of(cls, values: Array, weights: Array | None = None) -> "WeightedRows":
         return cls(values, np.ones(len(values)) if weights is None else weights / weights.mean())
 
-    def take(self, index: Array | slice) -> "Rows":
-        return Rows(self.values[index], self.weights[index])
+    def take(self, index: Array | slice) -> "WeightedRows":
+        return WeightedRows(self.values[index], self.weights[index])
 
-    def thinned(self, most: int) -> "Rows":
+    def thinned(self, most: int) -> "WeightedRows":
         """At most `most` of the rows, evenly spread."""
         kept = self.take(slice(None, None, -(-len(self.values) // most)))
-        return Rows.of(*kept)
+        return WeightedRows.of(*kept)
 
 
 @dataclass(frozen=True, kw_only=True)

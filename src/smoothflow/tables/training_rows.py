@@ -13,14 +13,14 @@ from smoothflow.messages import Message, Option
 from smoothflow.tables.fingerprints import TrainingRecord, row_hashes
 from smoothflow.tables.frames import refuse_nested_cells
 from smoothflow.tables.further_rows import FurtherRows
-from smoothflow.tables.models.batches import Stream
+from smoothflow.tables.models.batches import RowStream
 from smoothflow.tables.parts import Array
 from smoothflow.tables.schema.declarations import Declaration, known_names
 from smoothflow.tables.schema.layout import Schema
 from smoothflow.tables.schema.parsing import read_numbers
 from smoothflow.tables.schema.planning import Request, plan
 from smoothflow.tables.schema.subjects import find_subjects, subject_groups
-from smoothflow.tables.splitting import Rows, checked_weights, choose_held_out
+from smoothflow.tables.splitting import WeightedRows, checked_weights, choose_held_out
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,9 +42,9 @@ class Split:
     """
 
     schema: Schema
-    training: Rows
-    held_out: Rows
-    stream: Stream | None
+    training: WeightedRows
+    held_out: WeightedRows
+    stream: RowStream | None
     record: TrainingRecord
     worth: float
 
@@ -77,7 +77,7 @@ def split(
             ", so whole subjects are held out" if name == group_column else ""
         )
 
-    def stream() -> Iterator[Rows]:
+    def stream() -> Iterator[WeightedRows]:
         held_groups = None if group_column is None else table[group_column][held].dropna().unique()
         for frame in () if further is None else further.frames(schema):
             if group_column in frame:
@@ -88,9 +88,9 @@ def split(
     hashes, trained = _hashes_and_marks(schema, data.table, values, used, ~held)
     return Split(
         schema=schema,
-        training=Rows.of(values[~held], weights[~held]),
+        training=WeightedRows.of(values[~held], weights[~held]),
         held_out=(
-            Rows.of(values[held], weights[held])
+            WeightedRows.of(values[held], weights[held])
             if data.validation is None
             else _validation_rows(schema, data.validation, data.weights)
         ),
@@ -171,16 +171,16 @@ def _groups(data: Data, used: Array, subjects: list[str]) -> tuple[Array | None,
     return np.asarray(groups)[used], None
 
 
-def _usable_rows(schema: Schema, table: pd.DataFrame, weights: Any) -> Rows:
+def _usable_rows(schema: Schema, table: pd.DataFrame, weights: Any) -> WeightedRows:
     """The rows of a further table that can be scored, weighted if it has the weights' column."""
     values = schema.read(table)
     has_weights = isinstance(weights, str) and weights in table and len(table)
     shares = weights_of(table, weights) if has_weights else np.ones(len(table))
     usable = (shares > 0) & ~schema.is_impossible(values)
-    return Rows.of(values[usable], shares[usable] if usable.any() else None)
+    return WeightedRows.of(values[usable], shares[usable] if usable.any() else None)
 
 
-def _validation_rows(schema: Schema, table: pd.DataFrame, weights: Any) -> Rows:
+def _validation_rows(schema: Schema, table: pd.DataFrame, weights: Any) -> WeightedRows:
     rows = _usable_rows(schema, table, weights)
     if not len(rows.values):
         raise ValueError(Message("No row in ", Option("validation"), " keeps the declared rules"))

@@ -9,7 +9,7 @@ from smoothflow.tables.schema.columns import Numeric
 from smoothflow.tables.schema.layout import Schema
 from smoothflow.tables.schema.rounding import nearest
 from smoothflow.tables.schema.states import BODY
-from smoothflow.tables.splitting import Rows
+from smoothflow.tables.splitting import WeightedRows
 
 _MOST_CELLS = 1_000_000
 
@@ -22,7 +22,7 @@ def baseline_name(schema: Schema) -> str:
     return "a Gaussian" if is_plain else "a Gaussian with plain frequencies"
 
 
-def baseline_scores(schema: Schema, training: Rows, values: Array) -> Array:
+def baseline_scores(schema: Schema, training: WeightedRows, values: Array) -> Array:
     """The log density of `values` under a joint Gaussian of the numbers in `training`.
 
     Categories, spikes and gaps get their frequencies. Like the model, the baseline gives rounded
@@ -57,7 +57,9 @@ def baseline_scores(schema: Schema, training: Rows, values: Array) -> Array:
     return total
 
 
-def _with_heaps(column: Numeric, training: Rows, index: int, x: Array, body: Array) -> Array:
+def _with_heaps(
+    column: Numeric, training: WeightedRows, index: int, x: Array, body: Array
+) -> Array:
     """Heaps among continuous values have masses, which a density cannot be compared with."""
     axis = column.axis
     if axis is None or axis.heaps is None or axis.step or axis.levels:
@@ -69,7 +71,9 @@ def _with_heaps(column: Numeric, training: Rows, index: int, x: Array, body: Arr
     return np.log(counts / counts.sum())[keys[1]] + np.where(keys[1], 0.0, body)
 
 
-def _residuals(schema: Schema, numbers: list[int], training: Rows, values: Array) -> list[Array]:
+def _residuals(
+    schema: Schema, numbers: list[int], training: WeightedRows, values: Array
+) -> list[Array]:
     """What a regression on the earlier numbers leaves of each, in units of its spread."""
     columns = [c for c in (schema.columns[index] for index in numbers) if isinstance(c, Numeric)]
     medians, spreads = np.array([[c.median, c.spread] for c in columns]).reshape(-1, 2).T

@@ -5,19 +5,19 @@ from collections.abc import Callable, Iterable, Iterator
 import torch
 from torch import Tensor
 
-from smoothflow.tables.splitting import Rows
+from smoothflow.tables.splitting import WeightedRows
 
 Batch = tuple[Tensor, ...]
-Stream = Callable[[], Iterable[Rows]]
+RowStream = Callable[[], Iterable[WeightedRows]]
 
 _CELLS_PER_BLOCK = 300_000
 _MOST_BYTES_KEPT = 600_000_000
 
 
 def batches(
-    rows: Rows,
-    stream: Stream | None,
-    encode: Callable[[Rows], Batch],
+    rows: WeightedRows,
+    stream: RowStream | None,
+    encode: Callable[[WeightedRows], Batch],
     size: int,
     generator: torch.Generator,
 ) -> Iterator[Batch]:

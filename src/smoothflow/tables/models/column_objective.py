@@ -9,14 +9,14 @@ from torch import Tensor
 
 from smoothflow.randomness import make_generator
 from smoothflow.storage import with_prefix
-from smoothflow.tables.models.batches import Batch, Stream, batches
+from smoothflow.tables.models.batches import Batch, RowStream, batches
 from smoothflow.tables.models.column_model import ColumnModel
 from smoothflow.tables.models.features import PLAIN
 from smoothflow.tables.models.hiding import with_hidden_inputs
 from smoothflow.tables.models.likelihood import Encoded
 from smoothflow.tables.models.recipe import Recipe
 from smoothflow.tables.parts import Array
-from smoothflow.tables.splitting import Rows
+from smoothflow.tables.splitting import WeightedRows
 from smoothflow.training.objective import Objective
 from smoothflow.training.process_group import current_processes
 
@@ -39,7 +39,12 @@ class TrainingLoss(Objective):
     """
 
     def __init__(
-        self, model: ColumnModel, rows: Rows, stream: Stream | None, recipe: Recipe, seed: int
+        self,
+        model: ColumnModel,
+        rows: WeightedRows,
+        stream: RowStream | None,
+        recipe: Recipe,
+        seed: int,
     ) -> None:
         self.model, self.recipe, self.processes = model, recipe, current_processes()
         self.is_noisy, self.steps = True, 0
@@ -56,7 +61,7 @@ class TrainingLoss(Objective):
             values = with_hidden_inputs(self.model.schema, values, self.random)
         return self.model.encode(values)
 
-    def _encode(self, rows: Rows) -> Batch:
+    def _encode(self, rows: WeightedRows) -> Batch:
         # A row's features take the place of its inputs, so that no step works them out again.
         inputs, *others = self.encode(rows.values)
         parts = [lines.T.contiguous() for lines in (self.model.network.expand(inputs), *others)]
@@ -85,7 +90,7 @@ class TrainingLoss(Objective):
         return (sizes * self.penalties).sum()
 
 
-def repeated(rows: Rows, count: float) -> Rows:
+def repeated(rows: WeightedRows, count: float) -> WeightedRows:
     """The rows, as many times over as fit into `count`."""
     return rows.take(np.tile(np.arange(len(rows.values)), max(1, int(count // len(rows.values)))))
 
@@ -99,9 +104,9 @@ class ColumnLikelihood(TrainingLoss):
     def __init__(
         self,
         model: ColumnModel,
-        rows: Rows,
-        stream: Stream | None,
-        held_out: Rows,
+        rows: WeightedRows,
+        stream: RowStream | None,
+        held_out: WeightedRows,
         recipe: Recipe,
         seed: int,
     ) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from smoothflow.families import Family, resolve_family
 from smoothflow.randomness import make_generator
 from smoothflow.tables.models import features
-from smoothflow.tables.models.batches import Stream
+from smoothflow.tables.models.batches import RowStream
 from smoothflow.tables.models.column_model import ColumnModel
 from smoothflow.tables.models.column_objective import ColumnLikelihood
 from smoothflow.tables.models.design import Regressors
@@ -21,7 +21,7 @@ from smoothflow.tables.models.trend_fit import fit_trends
 from smoothflow.tables.parts import Array
 from smoothflow.tables.schema.layout import Schema
 from smoothflow.tables.schema.states import BODY
-from smoothflow.tables.splitting import Budget, Rows
+from smoothflow.tables.splitting import Budget, WeightedRows
 from smoothflow.training.loop import Settings, train
 from smoothflow.training.result import FitResult
 
@@ -29,7 +29,7 @@ _FEWEST_STEPS = 100
 _FAMILY = "cubic-conjugation"
 
 
-def _first_logits(schema: Schema, rows: Rows, index: int) -> Array:
+def _first_logits(schema: Schema, rows: WeightedRows, index: int) -> Array:
     """The log frequencies of a column's states."""
     possible, values = schema.possible_states(index), rows.values
     state = schema.columns[index].encode(values[:, index]).state
@@ -40,7 +40,7 @@ def _first_logits(schema: Schema, rows: Rows, index: int) -> Array:
 
 
 def _build_model(
-    schema: Schema, rows: Rows, recipe: Recipe, family: Family, seed: int
+    schema: Schema, rows: WeightedRows, recipe: Recipe, family: Family, seed: int
 ) -> ColumnModel:
     listed: list[features.Feature] = []
     reach, first = [], 0
@@ -89,9 +89,9 @@ def _step_seconds(model: ColumnModel, recipe: Recipe) -> float:
 
 def fit_columns(
     schema: Schema,
-    rows: Rows,
-    stream: Stream | None,
-    held_out: Rows,
+    rows: WeightedRows,
+    stream: RowStream | None,
+    held_out: WeightedRows,
     family: Family | str | None,
     budget: Budget,
 ) -> tuple[ColumnModel, FitResult]:

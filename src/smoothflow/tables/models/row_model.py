@@ -20,7 +20,7 @@ from smoothflow.tables.schema.columns import Numeric
 from smoothflow.tables.schema.conditions import Condition
 from smoothflow.tables.schema.layout import Schema
 from smoothflow.tables.schema.states import BODY, LOG_IMPOSSIBLE
-from smoothflow.tables.splitting import Budget, Rows
+from smoothflow.tables.splitting import Budget, WeightedRows
 from smoothflow.training import fit
 from smoothflow.training.result import FitResult
 
@@ -226,8 +226,8 @@ def _build_flow(
 def fit_rows(
     name: str,
     schema: Schema,
-    rows: Rows,
-    held_out: Rows,
+    rows: WeightedRows,
+    held_out: WeightedRows,
     family: Family | str | None,
     budget: Budget,
 ) -> tuple[RowModel, FitResult]:
@@ -240,7 +240,7 @@ def fit_rows(
     ).to(budget.device)
     model, random = RowModel(schema=schema, flow=flow), np.random.default_rng(budget.seed)
 
-    def prepared(rows: Rows) -> tuple[tuple[Array, Tensor | None, Array], float]:
+    def prepared(rows: WeightedRows) -> tuple[tuple[Array, Tensor | None, Array], float]:
         rows = rows.thinned(_MOST_TRAINING_CELLS // rows.values.shape[1])
         latent, log_slopes = model.latent(rows.values, random)
         tame = np.all((np.abs(latent) < TAME) & np.isfinite(log_slopes), axis=1)

@@ -19,7 +19,7 @@ from smoothflow.sampling.search import (
     survey,
     tempered_starts,
 )
-from smoothflow.sampling.target import Target
+from smoothflow.sampling.target import FlowAndEnergy
 from smoothflow.sampling.walkers import Walkers
 from smoothflow.training.energy.units import find_units, has_odd_units
 
@@ -36,7 +36,7 @@ class NowhereAllowedError(EnergyError):
 
 
 def explore_energy(
-    target: Target,
+    target: FlowAndEnergy,
     start: Tensor | None,
     generator: torch.Generator,
     used: Callable[[], float],
@@ -79,7 +79,7 @@ def explore_energy(
 
 
 def weighty_chains(
-    found: Survey, target: Target, generator: torch.Generator, is_late: Deadline
+    found: Survey, target: FlowAndEnergy, generator: torch.Generator, is_late: Deadline
 ) -> Survey:
     """The chains that matter, run on if their points are too few for a covariance."""
     found = found.take(found.weighty())
@@ -90,7 +90,11 @@ def weighty_chains(
 
 
 def extended(
-    found: Survey, target: Target, starts: Tensor, generator: torch.Generator, is_late: Deadline
+    found: Survey,
+    target: FlowAndEnergy,
+    starts: Tensor,
+    generator: torch.Generator,
+    is_late: Deadline,
 ) -> Survey:
     """The survey with further chains, from these starts."""
     if len(starts) == 0:
@@ -116,7 +120,7 @@ def rows_of(found: Survey) -> Tensor:
 
 
 def _first_starts(
-    target: Target, start: Tensor | None, generator: torch.Generator, is_late: Deadline
+    target: FlowAndEnergy, start: Tensor | None, generator: torch.Generator, is_late: Deadline
 ) -> tuple[Tensor, Tensor]:
     """Allowed points about the user's start or the origin, and a guess at the scales.
 

@@ -16,7 +16,7 @@ from smoothflow.flows.mixture import GaussianMixture
 from smoothflow.layers.bounded import Bounds
 from smoothflow.randomness import make_generator
 from smoothflow.sampling.energy import EnergyError, EnergyFunction
-from smoothflow.sampling.target import Target
+from smoothflow.sampling.target import FlowAndEnergy
 from smoothflow.sampling.walkers import Walkers
 from smoothflow.storage import ModelFileError, with_prefix
 from smoothflow.training.checkpoint import read_objective_state
@@ -105,7 +105,7 @@ def fit_energy(
     flow, processes = unwrapped(flow), current_processes()
     if device is not None:
         flow.to(open_device(device))
-    target = Target(flow, energy)
+    target = FlowAndEnergy(flow, energy)
     has_budget = max_seconds is not None or max_steps is not None
     defaults = _defaults(flow, has_budget)
     learning_rate = defaults["learning_rate"] if learning_rate is None else learning_rate
@@ -130,7 +130,7 @@ def fit_energy(
     phases = Phases(flow, stages, anneal, has_budget=has_budget)
     if bounds is not None:
         add_bounds(flow, bounds)
-        target = Target(flow, energy)
+        target = FlowAndEnergy(flow, energy)
     start = None if start is None else free_points(target, "start", start)
     reference = None if reference is None else free_points(target, "reference", reference)
     if explore is None:
@@ -150,7 +150,7 @@ def fit_energy(
         )
     if len(plan["rows"]):
         apply_plan(flow, plan)
-        target = Target(flow, energy)
+        target = FlowAndEnergy(flow, energy)
     set_defensive(flow, False)
     if saved is not None:
         noise, tensors = saved["noise"], with_prefix(saved, "walkers.")
@@ -211,7 +211,7 @@ def _defaults(flow: Flow, has_budget: bool) -> dict[str, Any]:
 
 
 def _begin(
-    target: Target,
+    target: FlowAndEnergy,
     explore: bool,
     start: Tensor | None,
     reference: Tensor | None,
@@ -246,7 +246,9 @@ def _begin(
     return plan | {"probes": probes, "probe_values": target.values(probes), "rows": rows}
 
 
-def _require_same_energy(target: Target, saved: dict[str, Tensor], path: PathLike | None) -> None:
+def _require_same_energy(
+    target: FlowAndEnergy, saved: dict[str, Tensor], path: PathLike | None
+) -> None:
     if (
         "plan.probes" not in saved
         or saved["plan.probes"].shape[1] != target.size

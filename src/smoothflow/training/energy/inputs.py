@@ -9,7 +9,7 @@ from torch import Tensor
 from smoothflow.arrays import as_tensor
 from smoothflow.flows.flow import Flow
 from smoothflow.layers.bounded import Bounds, bounded_layer
-from smoothflow.sampling.target import Target
+from smoothflow.sampling.target import FlowAndEnergy
 
 
 def add_bounds(flow: Flow, bounds: Bounds) -> None:
@@ -23,7 +23,7 @@ def add_bounds(flow: Flow, bounds: Bounds) -> None:
         raise ValueError(f"the flow already has other bounds, {flow.bounds}: build a new flow")
 
 
-def free_points(target: Target, name: str, points: Any) -> Tensor:
+def free_points(target: FlowAndEnergy, name: str, points: Any) -> Tensor:
     """A user's point or rows of points, checked, as free points."""
     x = as_tensor(points).detach()
     if target.shape == (1,) and x.ndim <= 1:
@@ -37,7 +37,7 @@ def free_points(target: Target, name: str, points: Any) -> Tensor:
     return u
 
 
-def check_gradient(target: Target, u: Tensor, generator: torch.Generator) -> None:
+def check_gradient(target: FlowAndEnergy, u: Tensor, generator: torch.Generator) -> None:
     """Warn if the gradient misses a part of the energy, as it does when one term uses NumPy."""
     direction = torch.empty_like(u).normal_(generator=generator)
     claimed = (target.values_and_gradients(u, lenient=True)[1] * direction).sum(1)

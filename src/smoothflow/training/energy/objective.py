@@ -8,7 +8,7 @@ from torch import Tensor
 
 from smoothflow.sampling.energy import EnergyError, show_point
 from smoothflow.sampling.search import forgiving_potential, seen_through
-from smoothflow.sampling.target import Target
+from smoothflow.sampling.target import FlowAndEnergy
 from smoothflow.sampling.walkers import Potential, Walkers
 from smoothflow.training.energy.phases import Phases
 from smoothflow.training.objective import Objective
@@ -24,7 +24,7 @@ _STEPS_PER_HMC_STEP, _LEAPFROG_STEPS = 2, 3
 class EnergyObjective(Objective):
     """E_q[log q + energy], with mass-covering terms from `walkers` and `reference` points."""
 
-    target: Target
+    target: FlowAndEnergy
     phases: Phases
     generator: torch.Generator
     batch_size: int
@@ -166,7 +166,7 @@ class EnergyObjective(Objective):
             )
 
 
-def inner_potential(target: Target) -> Potential:
+def inner_potential(target: FlowAndEnergy) -> Potential:
     """The energy of flat inner points, for chains."""
     return seen_through(forgiving_potential(target), target.from_inner)
 

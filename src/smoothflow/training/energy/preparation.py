@@ -19,7 +19,7 @@ from smoothflow.layers.shrinkage import Shrinkage
 from smoothflow.sampling.clustering import fit_gaussian
 from smoothflow.sampling.coordinates import Coordinates, backwards, forwards
 from smoothflow.sampling.search import Deadline, Survey, forgiving_potential, record, seen_through
-from smoothflow.sampling.target import Target
+from smoothflow.sampling.target import FlowAndEnergy
 from smoothflow.sampling.walkers import Potential, Walkers
 from smoothflow.storage import with_prefix
 from smoothflow.training.energy.gaussians import fisher_gaussian, is_nearly_gaussian
@@ -34,7 +34,9 @@ _LEAST_EIGENVALUE = 0.1
 _MOST_WHITENINGS = 2
 
 
-def make_plan(target: Target, found: Survey, generator: torch.Generator, is_late: Deadline) -> Plan:
+def make_plan(
+    target: FlowAndEnergy, found: Survey, generator: torch.Generator, is_late: Deadline
+) -> Plan:
     """Free `rows` of the target, a fresh flow's fixed `layers`, and any `mixture` beyond them."""
     stack = _Stack(target, found)
     plan: Plan = {}
@@ -96,7 +98,9 @@ def planned_mixture(plan: Plan) -> GaussianMixture | None:
     return mixture
 
 
-def start_walkers(target: Target, plan: Plan, count: int, generator: torch.Generator) -> Walkers:
+def start_walkers(
+    target: FlowAndEnergy, plan: Plan, count: int, generator: torch.Generator
+) -> Walkers:
     """Chains in the inner coordinates of a prepared flow, to keep running while it trains."""
     y = forwards(target.scaling, plan["rows"])[0]
     position = y[torch.arange(count) * len(y) // count]
@@ -141,7 +145,7 @@ class _Stack:
     for its rounding.
     """
 
-    def __init__(self, target: Target, found: Survey) -> None:
+    def __init__(self, target: FlowAndEnergy, found: Survey) -> None:
         self.target, self.found = target, found
         self.layers: list[Any] = []
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from smoothflow.sampling.search import Deadline
-from smoothflow.sampling.target import Target
+from smoothflow.sampling.target import FlowAndEnergy
 
 # The sizes of gradient from which chains find their own way.
 _USUAL_GRADIENTS = (1e-6, 1e13)
@@ -24,7 +24,7 @@ def has_odd_units(values: Tensor, gradients: Tensor) -> bool:
     return bool(((sizes < _USUAL_GRADIENTS[0]) | (sizes > _USUAL_GRADIENTS[1])).any())
 
 
-def find_units(target: Target, point: Tensor, is_late: Deadline) -> tuple[Tensor, Tensor]:
+def find_units(target: FlowAndEnergy, point: Tensor, is_late: Deadline) -> tuple[Tensor, Tensor]:
     """A point of low energy, and the step in each coordinate that raises it by about a nat.
 
     The coordinates are searched in turn, over steps of every size.

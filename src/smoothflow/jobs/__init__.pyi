@@ -1,0 +1,14 @@
+from .depth import table_depth as table_depth
+from .detection import fit_detector as fit_detector
+from .energy import sample_energy as sample_energy
+from .images import fit_images as fit_images
+from .images import sample_images as sample_images
+from .images import score_images as score_images
+from .inference import infer_model as infer_model
+from .lattice import sample_phi4 as sample_phi4
+from .table_answers import predict_table as predict_table
+from .table_answers import sample_table as sample_table
+from .table_answers import score_table as score_table
+from .table_fit import fit_table as fit_table
+from .table_imputation import impute_table as impute_table
+from .table_report import report_table as report_table
