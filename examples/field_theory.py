@@ -34,5 +34,6 @@ figure.colorbar(picture, ax=axes, label="φ")
 by_flow = sf.lattice.measure(draws)
 by_chain = sf.lattice.measure(sf.lattice.mcmc(action, 1000, clusters=1, seed=3))
 for name in ("susceptibility", "binder", "correlation_length"):
-    print(f"{name:20} flow {getattr(by_flow, name)}   chain {getattr(by_chain, name)}")
+    cells = ("{:.3f} ± {:.3f}".format(*getattr(each, name)) for each in (by_flow, by_chain))
+    print("{:20} flow {}   chain {}".format(name, *cells))
 plt.show()

@@ -68,10 +68,18 @@ class RadialReading:
     centre in the direction of the first feature, and so has that feature's unit. For data that are
     round, it is the plain distance. A *direction* is a vector in the data's units, of any length.
 
+    Args:
+        flow, layer, context: those of `read_radial`.
+
     Attributes:
         centre: the data point that the earlier layers carry to this layer's centre, `(features,)`.
         metric: the matrix M, `(features, features)`, with which a step d from the centre has the
             radius ‖M d‖.
+
+    Example:
+        >>> reading = sf.read_radial(sf.radial_flow(2))
+        >>> reading.radius(torch.randn(5, 2)).shape
+        torch.Size([5])
     """
 
     @torch.no_grad()

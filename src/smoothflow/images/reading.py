@@ -35,6 +35,12 @@ class Images(NamedTuple):
         pixels: uint8, of shape `(n, channels, height, width)`.
         names: each image's file or number.
         classes: each image's class, or None if the source has none.
+
+    Example:
+        >>> np.savez("a.npz", train=np.zeros((2, 8, 8), np.uint8))
+        >>> pixels, names, classes = sf.images.read_images("a.npz")
+        >>> len(names), classes
+        (2, None)
     """
 
     pixels: Tensor

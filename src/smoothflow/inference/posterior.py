@@ -32,6 +32,12 @@ class Posterior:
         calls: the points at which the likelihood was evaluated, for any purpose.
         seconds: the time that the run took.
         warnings: what may be wrong, and what to do. It is empty if the checks found nothing.
+        periods: the interval of each periodic parameter.
+        log_weights: those of the proposal's draws that were resampled, or None if the draws come
+            from Markov chains.
+        state: the proposal, from which `infer` can draw again.
+        pointwise: each observation's log-likelihood at each draw, once `to_arviz` has needed it.
+        source: the model and the draws' free points, which are kept until then.
 
     Example:
         >>> from scipy import stats
@@ -50,12 +56,9 @@ class Posterior:
     _: KW_ONLY
     periods: dict[str, tuple[float, float]] = field(default_factory=dict)
     log_weights: np.ndarray | None = None
-    """Of the proposal's draws that were resampled; None if the draws come from Markov chains."""
     state: State | None = None
-    """The proposal, from which `infer` can draw again."""
     pointwise: Named | None = None
     source: tuple[Problem, np.ndarray] | None = None
-    """The model and the draws' free points, until the pointwise log-likelihoods are needed."""
 
     def __repr__(self) -> str:
         evidence = (

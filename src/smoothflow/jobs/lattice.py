@@ -75,6 +75,11 @@ def sample_phi4(
 
     Returns:
         The results. Under torchrun, every process but the first only trains, and returns None.
+
+    Example:
+        >>> small = {"draws": 200, "max_steps": 1, "baseline": False}
+        >>> sf.jobs.sample_phi4((4, 4), m2=-4, lam=7, **small).folder.name
+        'phi4-results'
     """
     draws = _checked_draws(shape, draws, training.get("batch_size"))
     own: dict[str, Any] = {"symmetric": symmetric, "zero_mode": zero_mode or None}

@@ -16,24 +16,33 @@ class Observables:
 
     Distances run from 0 to L/2 along the longest side, L, and are averaged over all such sides.
     Nothing is subtracted for ⟨φ⟩, which is zero on a finite lattice with a symmetric action.
+
+    Attributes:
+        magnetisation: ⟨M⟩.
+        absolute_magnetisation: the mean of M's absolute value.
+        susceptibility: χ = V⟨M²⟩.
+        mean_square: ⟨φ²⟩.
+        binder: 1 − ⟨M⁴⟩/(3⟨M²⟩²), which is 0 for one Gaussian peak and 2/3 for two sharp ones.
+        two_point: G(r) = ⟨φ(x) φ(x + r)⟩, for each distance r along the side.
+        slice_two_point: C(t), the sum of G over the slice at distance t. That is the correlator
+            at zero momentum.
+        correlation_length: the second-moment length √(χ/F − 1) / (2 sin(π/L)), with
+            F = Σₜ C(t) cos(2πt/L).
+
+    Example:
+        >>> chains = sf.lattice.mcmc(sf.lattice.Phi4((4, 4), m2=-4, lam=7), 100, seed=0)
+        >>> sf.lattice.measure(chains).two_point.value.shape
+        torch.Size([3])
     """
 
     magnetisation: Estimate
-    """⟨M⟩."""
     absolute_magnetisation: Estimate
-    """⟨|M|⟩."""
     susceptibility: Estimate
-    """χ = V⟨M²⟩."""
     mean_square: Estimate
-    """⟨φ²⟩."""
     binder: Estimate
-    """1 − ⟨M⁴⟩/(3⟨M²⟩²): 0 for one Gaussian peak, and 2/3 for two sharp ones."""
     two_point: Estimate
-    """G(r) = ⟨φ(x) φ(x + r)⟩, for each distance r along the side."""
     slice_two_point: Estimate
-    """C(t), the sum of G over the slice at distance t: the correlator at zero momentum."""
     correlation_length: Estimate
-    """The second-moment length √(χ/F − 1) / (2 sin(π/L)), with F = Σₜ C(t) cos(2πt/L)."""
 
 
 def measure(draws: ImportanceSample | Chains) -> Observables:

@@ -52,6 +52,11 @@ class Coverage:
         missed_by_symmetry: for each declared symmetry, the share of draws whose image is missed.
         missed_points: draws of the chains in those regions; `fit_energy` takes them as `start`.
         warnings: one for each finding.
+
+    Example:
+        >>> flow, energy = sf.Flow(sf.Normal(2), []), lambda x: x.square().sum(1)
+        >>> sf.sampling.check_coverage(flow, energy, seed=0).warnings
+        []
     """
 
     chains: int

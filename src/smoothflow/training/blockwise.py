@@ -27,12 +27,24 @@ def fit_blockwise(
 ) -> list[FitResult]:
     """Fit each block of `flow` in turn, in place, as if it were the last, and then freeze it.
 
-    A block is a coupling, or any other nonlinear layer, with the linear layers before it. The
-    arguments are those of `fit`, without a context or a checkpoint; `max_steps` and `max_seconds`
-    are per block. Only one block's activations are ever in memory. Ctrl-C ends the whole fit.
+    A block is a coupling, or any other nonlinear layer, with the linear layers before it. Only one
+    block's activations are ever in memory. Ctrl-C ends the whole fit.
 
-    Returns one result per trained block. Its losses are those of the block's own input, so they
-    leave out the log determinants of the blocks before it.
+    Args:
+        flow: a flow without a context.
+        data: rows of shape `(n, features)`.
+        weights, validation, seed: as in `fit`.
+        options: the other settings of `fit`, but no checkpoint. `max_steps` and `max_seconds`
+            count for each block.
+
+    Returns:
+        One result for each trained block. Its losses are those of the block's own input, so they
+        leave out the log determinants of the blocks before it.
+
+    Example:
+        >>> flow = sf.whitening_flow(4, blocks=2, seed=0)
+        >>> len(sf.fit_blockwise(flow, torch.randn(500, 4).cumsum(1), max_steps=5, seed=0))
+        2
     """
     if flow.is_conditional or "context" in options:
         raise ValueError("a conditional flow cannot be fitted block by block; use fit")

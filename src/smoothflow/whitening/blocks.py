@@ -23,6 +23,11 @@ class Block:
         scale, shift: (D,).
         covariance: (D, D), of the block's output, whose mean is zero.
         non_standardness: S of the block's output.
+
+    Example:
+        >>> block = optimal_block([[2.0, 1.0], [1.0, 2.0]], np.eye(2))
+        >>> block.regression.round(6).tolist()
+        [[0.5]]
     """
 
     rotation: Array

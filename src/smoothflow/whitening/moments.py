@@ -17,6 +17,10 @@ class Split:
     Attributes:
         correlation: −½ log det of the correlation matrix; standardising the columns leaves it.
         diagonal: ½ Σᵢ (mᵢ² + Σᵢᵢ − 1 − log Σᵢᵢ); standardising the columns removes it.
+
+    Example:
+        >>> split_non_standardness(np.eye(2), mean=[1.0, 0.0]).total
+        0.5
     """
 
     correlation: float

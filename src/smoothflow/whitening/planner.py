@@ -34,6 +34,11 @@ class DepthPlan:
         runs: how many sequences of random rotations were simulated.
         simulated, simulated_error: the mean over the runs, and its standard error.
         bounds: what is proved about the starting spectrum.
+
+    Example:
+        >>> plan = plan_depth(np.random.default_rng(0).normal(size=(2000, 4)).cumsum(axis=1))
+        >>> bool(plan.simulated[plan.blocks] <= plan.tolerance)
+        True
     """
 
     rows: int

@@ -23,6 +23,11 @@ class Bounds:
         loss_only: uses S alone. Proved for orthogonal rotations.
         log_gain: log(1 − ρ) with ρ = loss_only / S, which rounds to 1 once S is above about 18.
         limit: what ρ tends to as S → 0, 1 − 2KP/((D − 1)(D + 2)).
+
+    Example:
+        >>> proved = bounds([1, 2, 3, 4])
+        >>> proved.after(10) < proved.loss_only < proved.non_standardness
+        True
     """
 
     non_standardness: float
