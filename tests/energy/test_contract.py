@@ -6,6 +6,7 @@ import torch
 from energy_support import affine_flow, gaussian_flow, unit_energy
 
 import smoothflow as sf
+from smoothflow.sampling.energy import Energy
 
 BROKEN = {
     "a column": (lambda x: x.square().sum(1, keepdim=True), r"shape \(5, 1\)"),
@@ -84,3 +85,11 @@ def test_sampling_refuses_nan():
 def test_bad_options_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         sf.fit_energy(affine_flow(2), unit_energy, max_steps=1, **options)
+
+
+@pytest.mark.parametrize("batched", [lambda each: each, torch.vmap], ids=["plain", "vmap"])
+def test_a_search_forgives_what_a_distribution_refuses(batched):
+    function = batched(lambda x: -torch.distributions.Normal(0.0, x[..., 0]).log_prob(x[..., 1]))
+    energy = Energy(function, torch.float64, torch.device("cpu"))
+    values = energy(torch.tensor([[1.0, 0.0], [0.0, 0.0], [1.0, 1.0]]), lenient=True)
+    assert values.tolist() == pytest.approx([0.918939, float("inf"), 1.418939])

@@ -16,13 +16,13 @@ import pandas as pd
 import psutil
 import pytest
 import torch
-from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils.data import DataLoader, TensorDataset
 
 import smoothflow as sf
 from smoothflow.storage import read_container
 from smoothflow.tables.models import column_training
 from smoothflow.tables.models.recipe import choose_recipe
+from smoothflow.training.soap import Soap
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="torchrun is tested on Linux")
 
@@ -60,11 +60,11 @@ def deterministic_results():
     rows, gradients = np.random.default_rng(0).gamma(2, size=(400, 3)), []
     flow = sf.coupling_flow(3, layers=2, hidden=(8,), seed=0)
 
-    def record(*_):
+    def record_and_step(*arguments, step=Soap.step):
         gradients.append(torch.cat([each.grad.flatten() for each in flow.parameters()]))
+        step(*arguments)
 
-    # SOAP, since the fused AdamW is no optimiser of PyTorch's and runs none of their hooks.
-    with register_optimizer_step_pre_hook(record):
+    with mock.patch.object(Soap, "step", record_and_step):
         sf.fit(flow, rows, weights=rows[:, 0], batch_size=33, max_steps=5, optimizer="soap", seed=0)
     with mock.patch.object(column_training, "choose_recipe", plain_recipe):
         table = sf.FlowDensity(max_steps=10, random_state=0).fit(rows)

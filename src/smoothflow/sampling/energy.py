@@ -3,6 +3,7 @@
 import math
 import traceback
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 import torch
@@ -129,19 +130,23 @@ class Energy:
 
 def is_numerical_failure(error: Exception) -> bool:
     """Whether PyTorch refused the numbers of a point, as in a singular matrix or a scale of 0."""
+    modules = [frame.f_globals.get("__name__", "") for frame in _frames(error)]
     if isinstance(error, ValueError):
-        return _raised_in(error).startswith("torch.distributions") and "but found" in str(error)
-    return isinstance(error, torch.linalg.LinAlgError)
+        return modules[-1].startswith("torch.distributions") and "but found" in str(error)
+    # Under vmap a distribution's refusal fails in its turn, as it writes the number into its text.
+    is_wording = _frames(error)[-1].f_code.co_name == "__format__"
+    is_refusal = is_wording and modules[-2].startswith("torch.distributions")
+    return is_refusal or isinstance(error, torch.linalg.LinAlgError)
 
 
 def _is_numpy_call(error: Exception) -> bool:
     """Whether a NumPy function choked on its arguments, as np.sum does on a tensor."""
-    return isinstance(error, TypeError) and _raised_in(error).startswith("numpy.")
+    module = _frames(error)[-1].f_globals.get("__name__", "")
+    return isinstance(error, TypeError) and module.startswith("numpy.")
 
 
-def _raised_in(error: Exception) -> str:
-    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    return frame.f_globals.get("__name__", "")
+def _frames(error: Exception) -> list[FrameType]:
+    return [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
 
 
 def require_gradient(values: Tensor, gradient: Tensor | None) -> None:

@@ -41,7 +41,7 @@ def fit_modes(
     even = torch.zeros(len(means), dtype=torch.float64)
     by_group = GaussianMixture.of(even, torch.stack(means), torch.stack(factors))
     # Straight paths also cut a ring or a curved ridge into pieces, which the points show as one.
-    rows = found.states.flatten(0, 1)
+    rows = _distinct(found.states.flatten(0, 1))
     by_points = fit_mixture(rows, torch.ones_like(rows[:, 0]), caution=2.0)
     trials = [_weighed(each, energies, generator) for each in (by_group, by_points)]
     best = max(trials, key=lambda trial: trial[0])[1]
@@ -66,7 +66,8 @@ def fit_hubs(
             _fit_others(mean, factor, hubs, potential, generator)
         return whole
 
-    points, weights = rows, torch.full_like(rows[:, 0], _ROW_WORTH)
+    points = _distinct(rows)
+    weights = torch.full_like(points[:, 0], _ROW_WORTH)
     for _ in range(_HUB_ROUNDS):
         proposal = as_proposal(fitted(points, weights))
         x = proposal.sample((_TRIAL_DRAWS,), generator)
@@ -78,6 +79,11 @@ def fit_hubs(
         points = torch.cat([points, x[useful]])
         weights = torch.cat([weights, shares[useful] * effective_size(shares)])
     return fitted(points, weights)
+
+
+def _distinct(rows: Tensor) -> Tensor:
+    """A chain that is stuck repeats one point, round which a component would shrink to nothing."""
+    return rows.unique(dim=0)
 
 
 def _fit_others(
