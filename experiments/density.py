@@ -1,7 +1,7 @@
-"""The standard density benchmarks: one architecture with each family, our best model, and zuko.
+"""The standard density benchmarks: one architecture with each family, our best models, and zuko.
 
     python experiments/density.py DATA power --models families --steps 2000
-    python experiments/density.py DATA power --models best zuko --seconds 600
+    python experiments/density.py DATA power --models table zuko --seconds 600
     python experiments/density.py MAF_DATA gas --published --models families --device cuda
 
 Each model keeps the weights that validated best. Tune with --validate, which leaves the test rows
@@ -30,6 +30,7 @@ FAMILIES = (
     "cubic-conjugation",
     "spline+",
 )
+WHOLE_MODELS = ("table", "radial", "zuko")
 VALIDATION_ROWS = 10_000
 
 
@@ -90,7 +91,7 @@ def train(name: str, rows: dict, options: argparse.Namespace) -> tuple:
     """A function that scores rows, and the learning curve as seconds and log-likelihoods."""
     data, validation = rows["train"], rows["validation"][:VALIDATION_ROWS]
     budget = {"max_seconds": options.seconds, "max_steps": options.steps, "device": options.device}
-    if name == "best" and data.shape[1] <= 30:
+    if name == "table":
         model = sf.FlowDensity(random_state=0, **budget)
         curve = model.fit(data.numpy(), validation=validation.numpy()).history_
         points = zip(curve["seconds"], -curve["validation_loss"], strict=True)
@@ -100,7 +101,7 @@ def train(name: str, rows: dict, options: argparse.Namespace) -> tuple:
         flow = Zuko(data)
     else:
         size = data.shape[1]
-        flow = patch_flow(size) if name == "best" else spline_coupling(size, name, options)
+        flow = patch_flow(size) if name == "radial" else spline_coupling(size, name, options)
     result = sf.fit(flow, data, validation=validation, seed=0, **budget)
     return flow.log_prob, [(check.seconds, -check.validation_loss) for check in result.history]
 
@@ -110,7 +111,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("name", choices=published_data.NAMES)
     parser.add_argument("--published", action="store_true", help="DATA holds the published files")
-    parser.add_argument("--models", nargs="+", choices=[*FAMILIES, "families", "best", "zuko"])
+    parser.add_argument("--models", nargs="+", choices=[*FAMILIES, "families", *WHOLE_MODELS])
     parser.add_argument("--seconds", type=float)
     parser.add_argument("--steps", type=int)
     parser.add_argument("--layers", type=int, default=6)
