@@ -79,13 +79,15 @@ def test_a_funnel_is_straightened_and_survives_saving(tmp_path):
     assert torch.equal(sf.load(tmp_path / "flow.safetensors")(points), flow(points))
 
 
-def test_groups_are_non_centred_only_where_their_prior_outweighs_their_data():
+@pytest.mark.parametrize("is_centred", [True, False])
+def test_groups_are_non_centred_only_where_their_prior_outweighs_their_data(is_centred):
     errors = torch.tensor([0.1, 0.1, 1.0, 1.0, 30.0, 30.0], dtype=torch.float64)
     seen = torch.tensor([0.1, 0.0, 1.0, -1.0, 20.0, -9.0], dtype=torch.float64)
 
     def energy(x):
         centre, log_spread, groups = x[:, :1], x[:, 1:2], x[:, 2:]
-        prior = unit_energy((groups - centre) / log_spread.exp()) + 6 * x[:, 1]
+        groups = groups if is_centred else centre + log_spread.exp() * groups
+        prior = unit_energy((groups - centre) / log_spread.exp()) + 6 * x[:, 1] * is_centred
         return unit_energy(x[:, :2]) + prior + unit_energy((groups - seen) / errors)
 
     flow = affine_flow(8)
@@ -237,6 +239,7 @@ def test_the_fixed_layers_keep_the_contract():
     bounded = sf.layers.Bounded([(-9, 8), (-9, None), (None, 9), None])
     shrinkage = Shrinkage(4, hubs=[3, 1])
     shrinkage.coefficients.normal_(0, 0.3)
+    shrinkage.is_relative[0] = True
     for layer in (funnel, shrinkage, bounded):
         assert sf.check(layer)
 

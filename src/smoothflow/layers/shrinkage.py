@@ -26,6 +26,10 @@ class Shrinkage(VectorLayer):
     extends the partial non-centring of Gorinova, Moore and Hoffman (2020). The hubs pass through
     unchanged, and come first in the output. `fit_energy` finds them and learns the coefficients.
 
+    In a model that was written non-centred, an effect is in units of a hub, and so its data pull
+    towards a centre that moves with that unit. For such a *relative* feature it is
+    (c₁ − c₂) exp(p₁/2) that is linear in h.
+
     Args:
         features: the size of a row.
         hubs: the places of the hubs in a row.
@@ -37,6 +41,7 @@ class Shrinkage(VectorLayer):
 
     order: Tensor
     coefficients: Tensor
+    is_relative: Tensor
 
     def __init__(self, features: int, *, hubs: Sequence[int]) -> None:
         super().__init__(features)
@@ -49,6 +54,7 @@ class Shrinkage(VectorLayer):
         self.register_buffer("order", torch.tensor(self.hubs + rest), persistent=False)
         # For each other feature p₁, p₂, c₁ and c₂: a constant, and then a slope for each hub.
         self.register_buffer("coefficients", torch.zeros(len(rest), 4, 1 + len(self.hubs)))
+        self.register_buffer("is_relative", torch.zeros(len(rest), dtype=torch.bool))
 
     def arguments(self) -> dict[str, Any]:
         return {"features": self.features, "hubs": self.hubs}
@@ -59,21 +65,22 @@ class Shrinkage(VectorLayer):
     def forward(self, x: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
         x = x[..., self.order]
         hubs, rest = x[..., : len(self.hubs)], x[..., len(self.hubs) :]
-        mean, log_scale, *_ = pulls(self.coefficients, hubs)
+        mean, log_scale, *_ = pulls(self.coefficients, self.is_relative, hubs)
         return torch.cat([hubs, (rest - mean) * (-log_scale).exp()], -1), -log_scale.sum(-1)
 
     def inverse(self, z: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
         hubs, rest = z[..., : len(self.hubs)], z[..., len(self.hubs) :]
-        mean, log_scale, *_ = pulls(self.coefficients, hubs)
+        mean, log_scale, *_ = pulls(self.coefficients, self.is_relative, hubs)
         x = torch.cat([hubs, mean + rest * log_scale.exp()], -1)
         return x[..., self.order.argsort()], log_scale.sum(-1)
 
 
-def pulls(coefficients: Tensor, hubs: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """m and log s, the first pull's share of the precision, and c₁ − c₂."""
+def pulls(coefficients: Tensor, is_relative: Tensor, hubs: Tensor) -> tuple[Tensor, ...]:
+    """m and log s, the first pull's share of the precision, the linear gap, and its factor in m."""
     first, second, near, far = (
         hubs @ each[:, 1:].T + each[:, 0] for each in coefficients.unbind(1)
     )
     share, gap = (first - second).sigmoid(), near - far
+    lever = share * (-first / 2).clamp(max=_MOST_LOG_PRECISION).exp().where(is_relative, 1.0)
     log_precision = torch.logaddexp(first, second).clamp(-_MOST_LOG_PRECISION, _MOST_LOG_PRECISION)
-    return far + share * gap, -log_precision / 2, share, gap
+    return far + lever * gap, -log_precision / 2, share, gap, lever

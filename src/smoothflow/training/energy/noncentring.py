@@ -20,7 +20,8 @@ _MOST_FEATURES, _MOST_HUBS = 2000, 16
 # The change of a log scale over one standard deviation of a hub, below which couplings suffice.
 _LEAST_SLOPE = 0.35
 # A target this close to a Gaussian needs no help, and the layer must leave at most this share.
-_LEAST_MISFIT, _WORTHWHILE_SHARE = 0.5, 0.5
+_LEAST_MISFIT, _WORTHWHILE_SHARE = 0.5, 0.7
+_RELATIVE_SHARE = 0.9
 _CHAINS, _MOST_ROWS = 64, 1300
 # After each run of the chains but the last, fits go this many nats further into the necks.
 _DEPTHS = ((1.0, 2.0), (2.5, 4.0, 6.0))
@@ -60,12 +61,10 @@ def learn_noncentring(
             deeper = _further_into_necks(layer, x, depth, generator)
             values, own = potential(deeper)
             kept = values.isfinite()
-            _fit(
-                layer,
-                torch.cat([x, deeper[kept]]),
-                torch.cat([gradient, own[kept]]),
-                is_first=False,
-            )
+            taught = torch.cat([x, deeper[kept]]), torch.cat([gradient, own[kept]])
+            loss = _fit(layer, *taught, is_first=False)
+        if number == 0:
+            _try_relative(layer, *taught, loss)
     return layer, found
 
 
@@ -78,7 +77,9 @@ def _further_into_necks(
     """
     z, count = layer(x)[0], len(layer.hubs)
     middle, spread = z[:, :count].mean(0), z[:, :count].std(0)
-    ahead, behind = (pulls(layer.coefficients, middle + s * spread.diag())[1] for s in (1, -1))
+    ahead, behind = (
+        pulls(layer.coefficients, layer.is_relative, middle + s * spread.diag())[1] for s in (1, -1)
+    )
     changes = (ahead - behind) / 2
     slopes = changes.gather(1, changes.abs().argmax(1, keepdim=True))[:, 0]
     chosen = torch.multinomial(slopes.square() + 1e-12, len(z), True, generator=generator)
@@ -133,15 +134,27 @@ def _partial_correlations(x: Tensor, gradient: Tensor, potential: Potential) -> 
     return total / len(chosen)
 
 
-def _fit(layer: Shrinkage, x: Tensor, gradient: Tensor, *, is_first: bool) -> None:
-    """Minimise Σ ((x − m)/s − s·gradient)² for each feature, by Levenberg and Marquardt's steps."""
+def _try_relative(layer: Shrinkage, x: Tensor, gradient: Tensor, plain_loss: Tensor) -> None:
+    """Make those features relative that fit clearly better so. It shows only far from the bulk."""
+    plain = layer.coefficients.clone()
+    layer.is_relative.fill_(True)
+    is_better = _fit(layer, x, gradient, is_first=True) < _RELATIVE_SHARE * plain_loss
+    layer.is_relative.copy_(is_better)
+    layer.coefficients[~is_better] = plain[~is_better]
+
+
+def _fit(layer: Shrinkage, x: Tensor, gradient: Tensor, *, is_first: bool) -> Tensor:
+    """Minimise Σ ((x − m)/s − s·gradient)² for each feature, by Levenberg and Marquardt's steps.
+
+    Returns each feature's loss.
+    """
     step, count = -(-len(x) // _MOST_ROWS), len(layer.hubs)
     x, gradient = x[::step, layer.order], gradient[::step, layer.order[count:]]
     hubs, x = x[:, :count], x[:, count:]
     design = torch.cat([torch.ones_like(hubs[:, :1]), hubs], 1)
     pairs = (design[:, :, None] * design[:, None]).flatten(1)
     coefficients = _first_guess(design, x, gradient) if is_first else layer.coefficients
-    judge = partial(_errors, hubs=hubs, x=x, gradient=gradient)
+    judge = partial(_errors, is_relative=layer.is_relative, hubs=hubs, x=x, gradient=gradient)
     damping = torch.full_like(x[0], 1e-2)
     loss, errors, slopes = judge(coefficients)
     for _ in range(20 if is_first else 8):
@@ -160,25 +173,26 @@ def _fit(layer: Shrinkage, x: Tensor, gradient: Tensor, *, is_first: bool) -> No
         slopes = new_slopes.where(better[:, None], slopes)
         damping = torch.where(better, damping / 5, damping * 10)
     layer.coefficients.copy_(coefficients)
+    return loss
 
 
 def _errors(
-    coefficients: Tensor, hubs: Tensor, x: Tensor, gradient: Tensor
+    coefficients: Tensor, is_relative: Tensor, hubs: Tensor, x: Tensor, gradient: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Each feature's loss, and each point's error and its slopes in p₁, p₂, c₁ and c₂.
 
     The loss is a Student-t's, so that a wild point cannot decide the fit.
     """
-    mean, log_scale, share, gap = pulls(coefficients, hubs)
+    mean, log_scale, share, gap, lever = pulls(coefficients, is_relative, hubs)
     scale = log_scale.exp()
     residual, force = (x - mean) / scale, gradient * scale
     error = residual - force
-    swap, stretch = gap * share * (1 - share) / scale, (residual + force) / 2
+    pulled, stretch = lever * gap / scale, (residual + force) / 2
     slopes = [
-        share * stretch - swap,
-        (1 - share) * stretch + swap,
-        -share / scale,
-        (share - 1) / scale,
+        share * stretch - pulled * (1 - share - is_relative / 2),
+        (1 - share) * (stretch + pulled),
+        -lever / scale,
+        (lever - 1) / scale,
     ]
     spread = 1 + error.square() / 4
     weight = spread.rsqrt()
