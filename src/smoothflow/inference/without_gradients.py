@@ -26,6 +26,7 @@ _GOOD_MIXTURE = 0.5
 # The shares of a budget at which the search ends: with β at 1, and whatever β is.
 _USUAL_END, _LATEST_END = 0.65, 0.85
 _MOST_RETRIES = 3
+_TAIL_SHARE = 0.4
 # A proposal that is not yet for the posterior is not worth many calls.
 _MODEST_GOAL = Goal(200, math.inf)
 
@@ -168,10 +169,10 @@ def _refit(run: Run, tempering: Tempering, size: int) -> None:
     state = run.state
     assert state.proposal is not None
     effective = tempering.effective()
-    x, weights = tempering.training_points(
-        int(3 * max(size, min(effective, 8000 if len(state.proposal.layers) else 2000))),
-        run.generator,
-    )
+    has_layers = len(state.proposal.layers) > 0
+    most = int(3 * max(size, min(effective, 8000 if has_layers else 2000)))
+    # Gaussians would only grow wider for the tails, where layers can follow them.
+    x, weights = tempering.training_points(most, run.generator, _TAIL_SHARE * has_layers)
     recent = state.efficiencies[-2:]
     needs_flow = len(recent) == 2 and max(recent) < _GOOD_MIXTURE and effective > 30 * x.shape[1]
     # In a plane, enough Gaussians follow any shape.

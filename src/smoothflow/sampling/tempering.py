@@ -24,6 +24,7 @@ from smoothflow.storage import stored
 _NEGLIGIBLE = 20.0
 # The share of a proposal that is spread evenly over its components, so that light modes get draws.
 _EVEN_SHARE = 0.1
+_THINNEST_TAIL = 1e-5
 # Below this ESS per draw, a proposal is worth more effort.
 GOOD_EFFICIENCY = 0.6
 # For a quick search of modes, by `temper`.
@@ -121,23 +122,42 @@ class Tempering:
         for name in ("points", "log_target", "log_reference", "log_proposed"):
             setattr(self, name, getattr(self, name)[kept])
 
-    def training_points(self, most: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+    def training_points(
+        self, most: int, generator: torch.Generator, tail_share: float = 0.0
+    ) -> tuple[Tensor, Tensor]:
         """At most about `most` points and their weights, to fit the next proposal to.
 
         No point holds more than a small share, so that a stray one draws the proposal towards it
         without emptying the rest. Points that the last proposal neglected count for more, since
-        they make the variance of its weights. Light points are thinned at random.
+        they make the variance of its weights. Light points are thinned at random. The `tail_share` of
+        the weight is spread along the coordinates' tails.
         """
         log_weights = self.log_weights()
         rank = min(len(log_weights), 4 + self.points.shape[1] + len(log_weights) // 1000)
         ceiling = log_weights.topk(rank).values[-1] + 1
         weights = log_weights.clamp(max=ceiling).softmax(0)
+        if tail_share:
+            weights = weights.lerp(_along_tails(self.points, weights), tail_share)
         kept = torch.rand(len(weights), generator=generator, dtype=torch.float64) < weights * most
         points, weights = self.points[kept], weights[kept].clamp(min=1 / most)
         log_density = (log_weights + self.log_proposed)[kept] - log_weights.logsumexp(0)
         neglect = log_density - self._scorers[-1].log_prob(points)
         excess = neglect - weights @ neglect.clamp(max=20) / weights.sum() - 1
         return points, weights * (excess / 2).clamp(0, 1.2).exp()
+
+
+def _along_tails(points: Tensor, weights: Tensor) -> Tensor:
+    """Weights that are as large beyond a coordinate's 99.9% quantile as from its 90% to its 99%.
+
+    A long, thin arm may hold next to nothing at one β and a tenth of the mass at 1. A proposal
+    that has lost it grows back only as fast as its rarest draws reach out.
+    """
+    emphasis = torch.zeros_like(weights)
+    for coordinate in points.T:
+        order = coordinate.argsort()
+        below = weights[order].cumsum(0) - weights[order] / 2
+        emphasis[order] += 1 / (below * (1 - below) + _THINNEST_TAIL)
+    return weights * emphasis / (weights @ emphasis)
 
 
 def as_proposal(mixture: GaussianMixture) -> GaussianMixture:
