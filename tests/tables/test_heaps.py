@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from table_support import fitted
 
 import smoothflow as sf
@@ -75,6 +76,26 @@ def test_no_sample_lies_wildly_beyond_the_data_unless_the_tail_is_heavy():
     table = pd.DataFrame({"light": random.normal(size=1000), "heavy": random.standard_t(1.5, 1000)})
     ratios = fitted(table).sample(100_000, random_state=0).abs().max() / table.abs().max()
     assert ratios["light"] < 1.3 and ratios["heavy"] < 3
+
+
+def test_a_network_that_runs_wild_gives_no_wild_sample():
+    model = fitted({"x": np.random.default_rng(0).standard_t(3, 1000)})
+    network = model._model().network
+    with torch.no_grad():
+        network.biases[-1][0, 0] = -1000.0
+    network.eval()
+    assert model.sample(100, random_state=0)["x"].between(*column(model).reach).all()
+
+
+def test_a_product_is_no_forecast_where_a_factor_crosses_zero():
+    random = np.random.default_rng(0)
+    x, y = random.lognormal(size=(2, 1000))
+    product = x**2 * y * random.lognormal(0, 0.01, 1000)
+
+    def formula(factor):
+        return fitted({"x": factor, "y": y, "product": product})._model().guides[-1].formula
+
+    assert formula(x).is_product and formula(np.where(x < 0.2, -x, x)) is None
 
 
 @pytest.mark.parametrize("zone", [None, "America/New_York"])

@@ -129,8 +129,8 @@ class Tempering:
 
         No point holds more than a small share, so that a stray one draws the proposal towards it
         without emptying the rest. Points that the last proposal neglected count for more, since
-        they make the variance of its weights. Light points are thinned at random. The `tail_share` of
-        the weight is spread along the coordinates' tails.
+        they make the variance of its weights. Light points are thinned at random. The
+        `tail_share` of the weight is spread along the coordinates' tails.
         """
         log_weights = self.log_weights()
         rank = min(len(log_weights), 4 + self.points.shape[1] + len(log_weights) // 1000)

@@ -179,7 +179,8 @@ class Conditional:
     def tamed(self, drawn: Array, level: Array, exempt: Array) -> Array:
         """The draws, with those beyond the column's reach drawn again within it.
 
-        A row that is `exempt`, or whose whole body lies out there, keeps its draw.
+        A row that is `exempt` keeps its draw. So does one whose whole body lies just outside, as
+        the sum of two large cells may, or whose relations leave it no room inside.
         """
         column = self.column
         if not isinstance(column, Numeric) or column.axis is None:
@@ -188,10 +189,13 @@ class Conditional:
         if len(rows := np.flatnonzero(column.is_far(drawn) & is_free)):
             own = self.take(rows)
             reach = (np.full(len(rows), end) for end in column.reach)
-            inside = replace(own, range=overlap(own.range, *reach))
+            low, high = overlap(own.range, *reach)
+            inside = replace(own, range=(low, high))
             # The level's later digits are as good as a fresh random number.
             again = inside._body_quantile(level[rows] * 1e7 % 1)
-            drawn[rows] = np.where(inside._body_mass > 0.01 * own._body_mass, again, drawn[rows])
+            is_wild = np.abs(drawn[rows] - np.mean(column.reach)) > np.ptp(column.reach)
+            has_mass = inside._body_mass > 0.01 * own._body_mass
+            drawn[rows] = np.where(has_mass | (is_wild & (low < high)), again, drawn[rows])
         return drawn
 
     def narrowed(self, allowed: Allowed) -> tuple["Conditional", Array]:

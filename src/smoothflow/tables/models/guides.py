@@ -151,7 +151,13 @@ class _Formulas:
                     self.numbers.append(index)
         with np.errstate(invalid="ignore", divide="ignore"):
             self.logarithms = np.log(np.where(self.values > 0, self.values, np.nan))
-        self.positive = [i for i in self.numbers if np.mean(np.isnan(self.logarithms[:, i])) < 0.3]
+        # A product has no value beyond a factor's zero, and a network would not see it end.
+        self.positive = [
+            index
+            for index in self.numbers
+            if np.mean(np.isnan(self.logarithms[:, index])) < 0.3
+            and not _crosses_zero(as_numeric(schema.columns[index]), self.values[:, index])
+        ]
         self.promising = [
             {
                 i
@@ -201,6 +207,11 @@ class _Formulas:
                 )
             )
         return found
+
+
+def _crosses_zero(column: Numeric, values: Array) -> bool:
+    """A negative code is a state of its own, and one stray value is an error."""
+    return bool(np.sum((values < 0) & (column.state_of(values) == BODY)) > 1)
 
 
 def _ridge(x: Array, y: Array, trust: Array) -> tuple[Array, float, float]:
