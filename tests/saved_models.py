@@ -1,7 +1,8 @@
 """One small model of each kind, which the files in storage/saved hold, and what is asked of each.
 
 Those files are the promise that old models keep opening, so a released one is never written again.
-To add a kind, add it here and run: python tests/saved_models.py
+To add a kind, add it here and run: python tests/saved_models.py. That writes the files which the
+present format's folder lacks, so a new format gets every kind again.
 """
 
 import io
@@ -13,15 +14,19 @@ import numpy as np
 import pandas as pd
 import saved_tables
 import torch
+from inference_support import PRIOR, QUICK, log_likelihood
 from saved_own_modules import BUILDERS
 from support import perturbed
 from table_support import fitted, weather
 
 import smoothflow as sf
+from smoothflow.flows import GaussianMixture
 from smoothflow.lattice import Phi4
-from smoothflow.layers.decenter import Decenter
+from smoothflow.layers.shrinkage import Shrinkage
+from smoothflow.storage import FORMAT_VERSION
 
 FOLDER = Path(__file__).parent / "storage" / "saved"
+FOLDERS = {1: FOLDER, 2: FOLDER / "format-2"}
 SMALL = {"hidden": (4,), "seed": 0}
 
 
@@ -37,9 +42,26 @@ def own_layers():
         return x[:, 0] ** 2 / 18 + x[:, 0] / 2 + x[:, 1] ** 2 / 2 / x[:, 0].exp() + x[:, 2] ** 2
 
     sf.fit_energy(funnel, energy, bounds={2: (-4, 4)}, max_steps=3, seed=0)
-    assert any(isinstance(layer, Decenter) for layer in funnel.layers)
     inverted = sf.layers.Inverse(sf.layers.Autoregressive(3, family="spline", hidden=(4,)))
     return sf.Flow(funnel.base, [*funnel.layers, perturbed(inverted, 0.1)])
+
+
+def hierarchical():
+    layer = Shrinkage(3, hubs=[1])
+    layer.coefficients.normal_(0, 0.3)
+    layer.is_relative[0] = True
+    base = GaussianMixture.of(
+        torch.randn(2), torch.randn(2, 3), torch.rand(2, 3, 3).tril() + torch.eye(3)
+    )
+    base.defensive.fill_(True)
+    return sf.Flow(base, [layer])
+
+
+def simulator():
+    flow = sf.coupling_flow(2, context=2, layers=1, bounds=[(0, 1), None], **SMALL)
+    theta = torch.rand(200, 2)
+    sf.fit(flow, theta, theta + torch.randn(200, 2) / 4, max_steps=3, seed=0)
+    return perturbed(flow, 0.1)
 
 
 def lattice(**options):
@@ -95,9 +117,15 @@ KINDS = {
     ),
     "whitening": lambda: shown_data(sf.whitening_flow(3, blocks=2, **SMALL)),
     "energy": own_layers,
+    "hierarchical": hierarchical,
+    "simulator": simulator,
+    "posterior": lambda: sf.infer(log_likelihood, PRIOR, **QUICK),
     "lattice": lattice,
     "lattice-coupling": lambda: lattice(design="coupling", layers=2, zero_mode=True),
     "image": image,
+    "image-local": lambda: perturbed(
+        sf.image_flow((2, 2, 3), design="local", hidden=2, seed=0), 0.05
+    ),
     "table": lambda: fitted(table(), 20, rules=["dewp<=temp"]),
     "table-radial": lambda: fitted(table()[["temp", "dewp"]], 5, model="radial"),
     "regressor": regressor,
@@ -106,10 +134,12 @@ KINDS = {
 
 def fresh_question(model):
     """Inputs that are stored beside the answers, since random draws change between releases."""
+    if isinstance(model, sf.inference.Posterior):
+        return {"x": [[-1.0], [0.4], [2.0]]}
     if not isinstance(model, sf.Flow):
         return {"rows": table()[:8].to_csv(index=False)}
-    is_image, context = isinstance(model, sf.images.ImageFlow), None
-    if model.embedding is not None:
+    is_image, context = len(model.event_shape) == 3, None
+    if model.is_conditional:
         context = torch.tensor([0, 1, 1]) if is_image else torch.randn(3, 2)
     x = model.to_data(torch.randn(3, *model.event_shape), context)[0]
     return {"x": x.tolist(), "context": None if context is None else context.tolist()}
@@ -118,6 +148,9 @@ def fresh_question(model):
 def answer(model, question):
     if isinstance(model, sf.Flow):
         return model.log_prob(question["x"], question["context"]).tolist()
+    if isinstance(model, sf.inference.Posterior):
+        proposed = model.state.proposal.log_prob(question["x"]).tolist()
+        return [model.log_z, model.log_z_error, model.draws["mean"].mean(), *proposed]
     rows = pd.read_csv(io.StringIO(question["rows"]))
     if isinstance(model, sf.FlowDensity):
         return model.score_samples(rows).tolist()
@@ -125,17 +158,19 @@ def answer(model, question):
 
 
 if __name__ == "__main__":
+    folder = FOLDERS[FORMAT_VERSION]
+    folder.mkdir(exist_ok=True)
     for name, make in KINDS.items():
-        if not (FOLDER / f"{name}.json").exists():
+        if not (folder / f"{name}.json").exists():
             torch.manual_seed(0)
             made = make()
             asked = fresh_question(made)
-            sf.save(made, FOLDER / f"{name}.safetensors")
-            (FOLDER / f"{name}.json").write_text(json.dumps([asked, answer(made, asked)]) + "\n")
+            sf.save(made, folder / f"{name}.safetensors")
+            (folder / f"{name}.json").write_text(json.dumps([asked, answer(made, asked)]) + "\n")
     for name, make in saved_tables.KINDS.items():
-        if not (FOLDER / f"{name}.json").exists():
+        if not (folder / f"{name}.json").exists():
             made, rows, target = make(np.random.default_rng(0))
-            sf.save(made, FOLDER / f"{name}.safetensors")
-            rows.to_parquet(FOLDER / f"{name}.parquet")
-            found = saved_tables.answers(made, pd.read_parquet(FOLDER / f"{name}.parquet"), target)
-            (FOLDER / f"{name}.json").write_text(json.dumps([target, found]) + "\n")
+            sf.save(made, folder / f"{name}.safetensors")
+            rows.to_parquet(folder / f"{name}.parquet")
+            found = saved_tables.answers(made, pd.read_parquet(folder / f"{name}.parquet"), target)
+            (folder / f"{name}.json").write_text(json.dumps([target, found]) + "\n")

@@ -7,6 +7,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
+from table_support import crossed_gaps, houses, logins
 
 import smoothflow as sf
 
@@ -188,7 +189,55 @@ def regressor(target, **options):
     return make
 
 
+def heaps(random):
+    """With a calendar, an order, an implication and a sum."""
+    table = houses(0, 600)
+    return density(table), with_odd_rows(table, price=123457.0, remodelled=1800, area=5), None
+
+
+def trends(random):
+    table = houses(0, 200)[["ground", "upper", "price"]]
+    rows = pd.concat([table[:6], table[:2].assign(ground=[400, np.nan])], ignore_index=True)
+    return density(table, given=["ground", "upper"]), rows, "price"
+
+
+def tilted(random):
+    whole, holed = crossed_gaps(600, 0)
+    return density(holed), whole[:8], None
+
+
+def zones(random):
+    table = logins(200)
+    return density(table), table[:8], None
+
+
+def wide(random):
+    """Wide enough for each network to read only some features."""
+    table = pd.DataFrame(random.normal(size=(ROWS, 30)).cumsum(1)).add_prefix("c")
+    return density(table, 5), table[:8], "c29"
+
+
+def classifier(random):
+    table = curved_rows(random)
+    inputs, y = table.drop(columns="last"), np.where(table["last"] > 1, "high", "low")
+    model = sf.FlowClassifier(max_steps=40, random_state=0).fit(inputs, y)
+    return model, inputs.assign(y=y)[:8], "y"
+
+
+def detector(random):
+    table = houses(0, 200)
+    model = sf.FlowDetector(max_steps=20, random_state=0).fit(table)
+    return model, with_odd_rows(table, price=1e7, garage="ten", area=5), None
+
+
 KINDS = {
+    "table-heaps": heaps,
+    "table-trends": trends,
+    "table-tilted": tilted,
+    "table-zones": zones,
+    "table-wide": wide,
+    "classifier": classifier,
+    "detector": detector,
     "table-numbers": numbers,
     "table-grids": grids,
     "table-words": words,
@@ -210,7 +259,11 @@ KINDS = {
 
 def answers(model, rows, target):
     """What the model says of the rows without drawing random numbers, as lists of floats."""
-    if isinstance(model, sf.FlowDensity):
+    if isinstance(model, sf.FlowDetector):
+        found = {"scores": model.score_samples(rows), "decisions": model.decision_function(rows)}
+    elif isinstance(model, sf.FlowClassifier):
+        found = {"probabilities": model.predict_proba(rows.drop(columns=target))}
+    elif isinstance(model, sf.FlowDensity):
         found = {"scores": model.score_samples(rows)}
         if target is not None:
             predicted = model.predict_column(rows[:8], target, levels=LEVELS)
