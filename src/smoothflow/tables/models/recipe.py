@@ -52,8 +52,11 @@ def choose_recipe(rows: int, columns: int, modelled: int, seconds: float | None)
     # The rows resolve this many halvings of every axis at once, and so can show sharp peaks.
     sharpness = _ramp(math.log2(rows + 1) / columns, 1.5, 5) * _ramp(rows, 300, 3000)
     sharpness *= modelled / columns
+    length = _ramp(rows, 20_000, 200_000)
+    # Narrow members find peaks sooner, but many rows place wide ones better, and narrow them later.
+    narrowness = sharpness * (1 - length)
     # On a long table, wider networks and larger batches learn more slowly at first and end better.
-    leisure = _ramp(seconds or DEFAULT_SECONDS, 30, 1200) * _ramp(rows, 20_000, 200_000)
+    leisure = _ramp(seconds or DEFAULT_SECONDS, 30, 1200) * length
     width = 32 * (min(rows, 20_000) / 1000) ** 0.15 * (10 / modelled) ** 0.25 * 2.7**leisure
     # A wide table's steps are dear, and it gains more from many of them than from precise ones.
     batch = 6 * math.sqrt(min(rows, 7000)) * 4**leisure * min(1, 20 / modelled) ** 0.7
@@ -62,7 +65,7 @@ def choose_recipe(rows: int, columns: int, modelled: int, seconds: float | None)
         width=_multiple(width, 16, 16, 128),
         depth=3,
         members=round(4 + 5 * _ramp(rows, 500, 20_000) + 22 * sharpness),
-        member_widths=(1.0, 0.3**sharpness, 0.1**sharpness),
+        member_widths=(1.0, 0.3**narrowness, 0.1**narrowness),
         shape_gain=0.15 ** (1 - max(_ramp(rows, 300, 50_000), sharpness)),
         octaves=round((5 + 2 * sharpness) * _ramp(rows, 400, 2000) * (1 - _ramp(columns, 25, 150))),
         inputs=round(2 * math.sqrt(np.clip(rows, 500, 20_000)) * (20 / modelled) ** 0.35),
