@@ -12,6 +12,7 @@ import shlex
 import sys
 import warnings
 from collections.abc import Iterable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -31,6 +32,8 @@ _FLAGS = {
 }
 # The last two ranges reverse the direction of the text that follows.
 _CONTROL_CODES = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+IS_COMMAND = ContextVar("is_command", default=False)
 
 
 @dataclass(frozen=True)
@@ -103,6 +106,11 @@ class Message(str):
 
 def _in_file(file: str | None, words: Iterable[str]) -> str:
     return ("" if file is None else f"{file}: ") + "".join(words)
+
+
+def for_reader(subject: object) -> object:
+    """A message in the wording of whoever runs the job, for a page; anything else as it is."""
+    return for_command(subject) if isinstance(subject, Message) and IS_COMMAND.get() else subject
 
 
 def for_command(subject: object) -> str:

@@ -37,6 +37,12 @@ def test_fit_reports_the_held_out_rows_of_the_saved_model(smoothflow, penguins, 
     assert "Gain over" in out and "Gaussian" in out
 
 
+def test_a_commands_page_advises_flags(smoothflow, penguins, penguin_model, tmp_path):
+    smoothflow("report", penguin_model, penguins, "-o", tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text("utf-8")
+    assert "--show-rows" in page and "show_rows" not in page
+
+
 def test_score_keeps_the_rows_and_agrees_with_python(smoothflow, penguins, penguin_model):
     outcome = smoothflow("score", penguin_model, penguins)
     original = text_of(penguins)

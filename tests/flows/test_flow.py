@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.stats
 import torch
@@ -147,3 +148,31 @@ def test_imports_stay_light():
         print(sorted({"pandas", "sklearn", "matplotlib", "torch._dynamo"} & set(sys.modules)))
     """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "[]"
+
+
+def test_data_frames_are_matched_by_name(tmp_path):
+    rows = pd.DataFrame(np.random.default_rng(0).normal([0, 50, 9, -9], 1, (200, 4)))
+    rows.columns = list("abuv")
+    x, context = rows[["a", "b"]], rows[["u", "v"]]
+    flow = sf.coupling_flow(2, context=2, **SMALL)
+    sf.fit(flow, x, context, validation=(x[["b", "a"]], context[["v", "u"]]), max_steps=3, seed=0)
+    sf.save(flow, tmp_path / "flow")
+    flow, expected = sf.load(tmp_path / "flow"), flow(x.to_numpy(), context.to_numpy())
+    assert expected.mean() > -4
+    assert torch.equal(flow(x[["b", "a"]], context[["v", "u"]]), expected)
+    assert torch.equal(flow(rows, rows), expected)
+    assert torch.allclose(flow(rows.iloc[0, ::-1], rows.iloc[0, ::-1]), expected[0], atol=1e-5)
+    assert torch.equal(flow(pd.DataFrame(x.to_numpy()), context), expected)
+    with pytest.raises(ValueError, match=r"lack \['b'\]"):
+        flow(x.rename(columns={"b": "B"}), context)
+
+
+def test_a_layer_that_does_not_sum_its_log_determinant_is_named():
+    class Unsummed(sf.Layer):
+        def forward(self, x, context=None):
+            return x, torch.zeros_like(x)
+
+        inverse = forward
+
+    with pytest.raises(ValueError, match="Unsummed must return one log determinant"):
+        sf.Flow(sf.Normal(2), [Unsummed()]).log_prob(torch.zeros(2, 2))

@@ -65,6 +65,16 @@ def test_pyro():
         sf.infer(lambda: pyro.sample("count", dist.Poisson(2.0)))
 
 
+def test_pymc_labels_reach_the_summary_and_arviz(tmp_path):
+    pymc = pytest.importorskip("pymc")
+    with pymc.Model(coords={"feed": ["soy", "oats"]}) as model:
+        pymc.Normal("gain", [0.0, 5.0], 1, dims="feed")
+    sf.infer(model, **QUICK).save(tmp_path / "found")
+    found = sf.load(tmp_path / "found")
+    assert found.summary()["mean"].round().to_dict() == {"gain[soy]": 0, "gain[oats]": 5}
+    assert round(float(found.to_arviz().posterior["gain"].sel(feed="oats").mean())) == 5
+
+
 def test_pymc():
     pymc = pytest.importorskip("pymc")
     with pymc.Model() as model:

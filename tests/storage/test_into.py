@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from saved_own_modules import Network, embedding
+from saved_own_modules import Network, Shift, embedding
 from support import perturbed
 from torch import nn
 
@@ -103,3 +103,12 @@ def test_a_users_family_loads_in_a_flow_and_in_a_table_model(path):
     sf.save(model, path)
     again = sf.load(path, into=sf.FlowDensity(family=Tilt()))
     np.testing.assert_array_equal(again.score_samples(table), model.score_samples(table))
+
+
+def test_a_class_of_another_name_is_pointed_out(tmp_path):
+    class Renamed(Shift):
+        pass
+
+    sf.save(sf.Flow(sf.Normal(3), [Shift()]), tmp_path / "own")
+    with pytest.warns(RuntimeWarning, match="saved with your Shift"):
+        sf.load(tmp_path / "own", into=sf.Flow(sf.Normal(3), [Renamed()]))

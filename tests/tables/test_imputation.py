@@ -144,3 +144,10 @@ def test_a_column_of_text_is_filled_with_text():
     table = pd.DataFrame({"flag": ["0", "1"] * 30, "pay": [f"${n * n % 47}" for n in range(60)]})
     filled = fitted(table).impute(table.mask(np.eye(60, 2, dtype=bool)))
     assert filled["flag"][0] in ("0", "1") and filled["pay"][1].startswith("$")
+
+
+def test_no_row_keeps_one_fill_through_many_imputations():
+    holed = crossed_gaps(300, 0)[1]
+    tables = fitted(holed, 30).impute_many(holed, 12, random_state=0)
+    fills = np.stack([table.to_numpy()[holed.isna()] for table in tables])
+    assert not (fills[4:] == fills[:-4]).any()

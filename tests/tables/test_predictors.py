@@ -86,3 +86,12 @@ def test_the_density_on_a_grid(decimals, monkeypatch):
     assert np.log(found[:, 400]) == pytest.approx(model.predict_log_density(new, 0.0), abs=1e-4)
     with pytest.raises(ValueError, match="same for all rows"):
         model.predict_density(new, found)
+
+
+def test_a_network_that_runs_wild_gives_no_wild_prediction():
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(500, 1)), random.lognormal(size=500)
+    model = sf.FlowRegressor(max_steps=0, random_state=0).fit(X, y)
+    network = model.density_._model().network
+    network.base_scale.fill_(0.1)
+    assert model.predict([[0.0]]) < 2 * y.max() > model.predict_quantiles([[0.0]], [0.99]) / 2

@@ -140,3 +140,24 @@ def test_counts_that_merely_go_together_have_no_border():
         {"level": level, "count": (3 * level + random.normal(99, 2, 20_000)).round()}
     )
     assert fitted(table).relations_.empty
+
+
+@pytest.mark.parametrize("rules", [None, ["start<=end"]])
+def test_cases_that_are_still_open_may_start_after_the_last_end(rules):
+    random = np.random.default_rng(0)
+    start = pd.Timestamp("2020") + pd.to_timedelta(random.integers(1460, size=1000), "D")
+    end = pd.Series(start + pd.to_timedelta(random.geometric(0.03, 1000) - 1, "D"))
+    model = fitted({"start": start, "end": end.mask(end > "2023")}, 60, rules=rules)
+    drawn = model.sample(3000, random_state=0)
+    late = drawn["start"] > "2023-03"
+    assert len(model.relations_) and not (drawn["end"] < drawn["start"]).any()
+    assert late.mean() == pytest.approx(np.mean(start > "2023-03"), abs=0.04)
+    assert drawn["end"][late].isna().all()
+
+
+def test_a_year_that_no_row_has_throws_no_later_column():
+    days = pd.date_range("2016", "2017-12-31")
+    price = 10 * (days.year - 2016) + np.random.default_rng(0).normal(size=len(days))
+    model = fitted({"day": days, "year": days.year, "price": price})
+    drawn = model.sample(200, where={"day": "2018-01-01"}, random_state=0)
+    assert (drawn["year"] == 2018).all() and drawn["price"].median() == pytest.approx(10, abs=1)

@@ -11,6 +11,7 @@ from torch.distributions import Distribution, Transform, constraints
 
 from smoothflow.arrays import as_tensor
 from smoothflow.families import Family, resolve_family
+from smoothflow.flows.column_names import in_order
 from smoothflow.flows.flow import Flow
 
 
@@ -31,6 +32,7 @@ class FlowDistribution(Distribution):
     has_rsample = True
 
     def __init__(self, flow: Flow, context: Tensor | None = None) -> None:
+        context = in_order(context, flow.context_names)
         self.flow, self.context = flow, None if context is None else as_tensor(context)
         batch = torch.Size() if context is None else flow.context_batch(self.context)
         super().__init__(batch, torch.Size(flow.event_shape), validate_args=False)

@@ -18,7 +18,7 @@ from typing import Annotated, Any, get_args, is_typeddict
 import typer
 
 from smoothflow.cli.console import NoticeHandler, notice, tolerate_locale
-from smoothflow.messages import TableNotice, for_command
+from smoothflow.messages import IS_COMMAND, TableNotice, for_command
 from smoothflow.outputs import check_output, is_writer
 
 FAILED, POOR, INTERRUPTED = 1, 3, 130
@@ -129,7 +129,7 @@ def _notices() -> Iterator[None]:
         NoticeHandler(),
         functools.cache(notice),
     )
-    level = logger.level
+    level, before = logger.level, IS_COMMAND.set(True)
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     try:
@@ -139,6 +139,7 @@ def _notices() -> Iterator[None]:
     finally:
         logger.removeHandler(handler)
         logger.setLevel(level)
+        IS_COMMAND.reset(before)
 
 
 @contextlib.contextmanager

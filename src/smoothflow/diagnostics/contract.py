@@ -66,6 +66,8 @@ def check(
         >>> sf.check(sf.Affine())["round trip"] < 1e-9
         True
     """
+    if isinstance(part, type):
+        raise TypeError(f"check takes an instance, such as {part.__name__}(), and not the class")
     if not isinstance(part, Family | nn.Module):
         raise TypeError(f"check takes a Family, a Layer or a Flow, not a {type(part).__name__}")
     with seeded_run(seed, torch.device("cpu"), users_code=True), torch.enable_grad():

@@ -221,7 +221,10 @@ def _calendars(name: str, times: pd.Series) -> Iterator[Pattern]:
     ) -> np.ndarray:
         return np.asarray(part(rows[name]).isin(usual))
 
+    has_clock = (times.dropna() != times.dropna().dt.normalize()).any()
     for unit, (size, part) in _CALENDARS.items():
+        if unit in ("hours", "minutes") and not has_clock:
+            continue
         shares = part(times).value_counts(normalize=True)
         usual = shares.index[shares > 1 / size]
         if shares[usual].sum() > len(usual) / size + 0.1:

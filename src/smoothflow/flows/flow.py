@@ -1,7 +1,7 @@
 """A flow: a base distribution and a sequence of layers."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from smoothflow.arrays import as_tensor
 from smoothflow.flows.bases import Base, is_plain_normal
 from smoothflow.flows.chunks import WHOLE, in_chunks
+from smoothflow.flows.column_names import in_order, names_of
 from smoothflow.flows.context import ContextReader, Contexts
 from smoothflow.flows.context_form import Form
 from smoothflow.flows.modes import evaluating, frozen_modules, held_statistics
@@ -47,6 +48,8 @@ class Flow(nn.Module):
         scale_context: whether `initialize` learns a scaling of real-valued contexts. By default it
             does, unless the embedding is pretrained (its first weights are frozen), gives NaN for
             scaled input, or a layer of your own reads the context.
+        names, context_names: the columns that a data frame of data, or of contexts, is matched
+            to. By default they are those of the first data frame that the flow is fitted to.
 
     Example:
         >>> from smoothflow.layers import Coupling, Permutation, Standardize
@@ -68,8 +71,11 @@ class Flow(nn.Module):
         summary: Summary | None = None,
         context_axes: int | None = None,
         scale_context: bool | None = None,
+        names: Sequence[str] | None = None,
+        context_names: Sequence[str] | None = None,
     ) -> None:
         super().__init__()
+        self.names, self.context_names = names, context_names
         self.base = base
         self.layers = nn.ModuleList(layers)
         self.embedding, self.summary = embedding, summary
@@ -90,6 +96,8 @@ class Flow(nn.Module):
             "summary": self.summary,
             "context_axes": self.reader.stated_axes,
             "scale_context": self.reader.scale,
+            "names": self.names and list(self.names),
+            "context_names": self.context_names and list(self.context_names),
         }
 
     def train(self, mode: bool = True) -> Self:
@@ -259,6 +267,7 @@ class Flow(nn.Module):
             context: one context for each row, if the flow is conditional.
             weights: one weight for each row.
         """
+        x, context = self.match_columns(x, context)
         x = as_tensor(x).detach()
         batch = self._checked(x).shape[: x.ndim - len(self.event_shape)]
         x, precise = x.reshape(-1, *self.event_shape), []
@@ -290,6 +299,13 @@ class Flow(nn.Module):
                     layer.initialize(x, weights)
                 if index < waiting[-1]:
                     x = self._map_rows(layer, x, context)[0]
+
+    def match_columns(self, x: Any, context: Any) -> tuple[Any, Any]:
+        """Training rows in the order of the flow's names, which they give it if it has none."""
+        if len(self.event_shape) == 1 and len(found := names_of(x) or ()) == self.event_shape[0]:
+            self.names = self.names or found
+        self.context_names = self.context_names or names_of(context)
+        return in_order(x, self.names), in_order(context, self.context_names)
 
     def _context_rows(self, context: Tensor, batch: torch.Size) -> Tensor:
         """One context for each row of data in `batch`, along a single axis."""
@@ -323,7 +339,7 @@ class Flow(nn.Module):
         return self.base.sample(batch, generator)
 
     def _checked(self, x: Tensor) -> Tensor:
-        x = as_tensor(x).to(self.device, self.dtype)
+        x = as_tensor(in_order(x, self.names)).to(self.device, self.dtype)
         if x.shape[-len(self.event_shape) :] != self.event_shape:
             sides = ", ".join(map(str, self.event_shape))
             raise ValueError(f"this flow needs data of shape (..., {sides}), not {tuple(x.shape)}")
@@ -342,7 +358,7 @@ class Flow(nn.Module):
                 raise ValueError("this flow is conditional: pass a context")
             return None
         self._require_conditional()
-        return self.reader.checked(as_tensor(context), self.embedding)
+        return self.reader.checked(as_tensor(in_order(context, self.context_names)), self.embedding)
 
     def _map_rows(
         self, function: RowFunction, x: Tensor, context: Tensor | None

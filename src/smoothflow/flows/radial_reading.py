@@ -22,6 +22,7 @@ from smoothflow.families import (
 )
 from smoothflow.families.constraints import positive
 from smoothflow.families.stack import Stack
+from smoothflow.flows.column_names import in_order
 from smoothflow.flows.flow import Flow
 from smoothflow.kernels.formulas.ranges import LOG_GAIN_BOUND, LOG_WIDTH_BOUND
 from smoothflow.layers import Radial
@@ -55,7 +56,7 @@ def pull(layers: Sequence[Any], z: Tensor, context: Tensor | None) -> Tensor:
 def embed_one(flow: Flow, context: Any) -> Tensor | None:
     """What the layers see of a single context."""
     if context is not None:
-        context = as_tensor(context).to(flow.device)
+        context = as_tensor(in_order(context, flow.context_names)).to(flow.device)
         if flow.context_batch(context):
             raise ValueError(f"give one context, not an array of shape {(*context.shape,)}")
     return flow.embed(context) if context is not None or flow.is_conditional else None
@@ -87,7 +88,7 @@ class RadialReading:
         places, layers = radial_places(flow), list(flow.layers)
         if not 0 <= layer < len(places):
             raise ValueError(f"the flow has {len(places)} radial layers, so no layer {layer}")
-        self._context = embed_one(flow, context)
+        self._context, self._names = embed_one(flow, context), flow.names
         self._layer: Any = layers[places[layer]]
         self._before, entry = layers[: places[layer]], layers[: places[0]]
         self._own_centre, self._scale = self._layer.frame(self._context)
@@ -110,7 +111,8 @@ class RadialReading:
         Returns:
             Radii of shape `(n,)`.
         """
-        x = push(self._before, as_tensor(rows).to(self.centre), self._context)[0]
+        x = as_tensor(in_order(rows, self._names)).to(self.centre)
+        x = push(self._before, x, self._context)[0]
         return ((x - self._own_centre) * self._scale).norm(dim=-1) * self._unit
 
     @torch.no_grad()

@@ -122,6 +122,8 @@ def infer(
         time.perf_counter() - began,
         solution.warnings,
         periods=dict(problem.periods),
+        dims=dict(problem.dims),
+        coords=dict(problem.coords),
         log_weights=None if solution.log_weights is None else solution.log_weights.numpy(),
         state=_reusable(run.state),
         source=(problem, points),

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,7 @@ class Posterior:
         seconds: the time that the run took.
         warnings: what may be wrong, and what to do. It is empty if the checks found nothing.
         periods: the interval of each periodic parameter.
+        dims, coords: the names of each site's axes and their labels, from a PyMC model.
         log_weights: those of the proposal's draws that were resampled, or None if the draws come
             from Markov chains.
         state: the proposal, from which `infer` can draw again.
@@ -55,6 +57,8 @@ class Posterior:
     warnings: list[str]
     _: KW_ONLY
     periods: dict[str, tuple[float, float]] = field(default_factory=dict)
+    dims: dict[str, list[str]] = field(default_factory=dict)
+    coords: dict[str, list[Any]] = field(default_factory=dict)
     log_weights: np.ndarray | None = None
     state: State | None = None
     pointwise: Named | None = None
@@ -98,7 +102,11 @@ class Posterior:
         Returns:
             A row for each draw, and a column such as "beta[2]" for each number.
         """
-        return pd.DataFrame(columns(self.draws))
+        return pd.DataFrame(self._columns(self.draws))
+
+    def _columns(self, values: Named) -> Named:
+        labels = {name: [self.coords[axis] for axis in axes] for name, axes in self.dims.items()}
+        return columns(values, labels)
 
     def summary(self) -> pd.DataFrame:
         """Each number's mean, spread and quantiles. A periodic one is taken around its circle.
@@ -107,7 +115,7 @@ class Posterior:
             A row for each number, with its `mean`, the standard `error` of that mean from sampling,
             the posterior's own `sd`, and the quantiles `q0.025`, `q0.5` and `q0.975`.
         """
-        named = columns(
+        named = self._columns(
             {name: _unwrapped(x, self.periods.get(name)) for name, x in self.draws.items()}
         )
         values = np.stack(list(named.values()), 1).astype(float)
@@ -146,7 +154,7 @@ class Posterior:
         groups = {"posterior": chained(self.draws)}
         if pointwise := self.log_likelihoods():
             groups["log_likelihood"] = chained(pointwise)
-        make: Any = arviz.from_dict
+        make: Any = partial(arviz.from_dict, coords=self.coords, dims=self.dims)
         return make(**groups) if arviz.__version__.startswith("0.") else make(groups)
 
     def report(self, path: PathLike, *, title: str = "Posterior") -> None:

@@ -3,7 +3,7 @@
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,6 +34,8 @@ class Problem(ABC):
         forgives_nan: whether NaN marks a forbidden point, as it does in NUTS.
         setup_calls: the points at which the model was tried while this object was made.
         periods: the `(low, high)` of each parameter that wraps around.
+        dims: the names of each site's axes, where the model gives them.
+        coords: the labels along each named axis.
     """
 
     features: int
@@ -43,6 +45,8 @@ class Problem(ABC):
     forgives_nan = False
     setup_calls = 0
     periods: Mapping[str, tuple[float, float]] = {}
+    dims: Mapping[str, list[str]] = {}
+    coords: Mapping[str, list[Any]] = {}
 
     @abstractmethod
     def pieces(self, points: np.ndarray, gradient: bool) -> Iterator[Piece]:
@@ -93,10 +97,15 @@ def discrete_refusal(name: str) -> str:
     )
 
 
-def columns(values: Named) -> Named:
-    """One column for each number of each parameter, under a name such as "beta[2, 0]"."""
-    return {
-        name + (str(list(index)) if index else ""): array[(slice(None), *index)]
-        for name, array in values.items()
-        for index in np.ndindex(array.shape[1:])
-    }
+def columns(values: Named, labels: Mapping[str, list[list[Any]]] | None = None) -> Named:
+    """One column for each number of each parameter, under a name such as "beta[2, 0]".
+
+    A parameter's `labels` stand in the place of those positions, with a list for each axis.
+    """
+    found = {}
+    for name, array in values.items():
+        axes = (labels or {}).get(name) or [list(range(side)) for side in array.shape[1:]]
+        for index in np.ndindex(array.shape[1:]):
+            place = ", ".join(str(axis[k]) for axis, k in zip(axes, index, strict=True))
+            found[f"{name}[{place}]" if index else name] = array[(slice(None), *index)]
+    return found

@@ -29,6 +29,16 @@ class PymcProblem(JaxProblem):
             for each in model.free_RVs
             if isinstance(model.rvs_to_transforms[each], CircularTransform)
         }
+        self.coords = {
+            axis: [each if isinstance(each, int) else str(each) for each in labels]
+            for axis, labels in model.coords.items()
+            if labels is not None and len(set(map(str, labels))) == len(labels)
+        }
+        self.dims = {
+            name: list(axes)
+            for name, axes in model.named_vars_to_dims.items()
+            if all(axis in self.coords for axis in axes)
+        }
         start = model.initial_point(random_seed=0)
         self.start = {each.name: start[model.rvs_to_values[each].name] for each in model.free_RVs}
         super().__init__({name: value.shape for name, value in self.start.items()})

@@ -115,6 +115,11 @@ def _through(
         total = value.new_zeros(value.shape[0]) if total is None else total
         for layer in layers:
             value, log_det = layer.inverse(value, context) if inverse else layer(value, context)
+            if getattr(log_det, "ndim", 0) > 1:
+                raise ValueError(
+                    f"{type(layer).__name__} must return one log determinant for each row, not "
+                    f"shape {tuple(log_det.shape)}: sum over the features, and try sf.check on it"
+                )
             total = total + log_det
     return value, value.new_zeros(value.shape[0]) if total is None else total
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from torch import nn
 
 from smoothflow.layers.networks import factory_of
+from smoothflow.messages import notify
 from smoothflow.storage import Description, ModelFileError
 
 
@@ -44,13 +45,19 @@ class OwnParts:
             part for _, part in self.offered if type(part).__qualname__ == class_name
         ]
         self.taken[role] += 1
-        if self.taken[role] <= len(choices):
-            return choices[self.taken[role] - 1]
-        if choices and self._serves_again(choices[-1]):
-            return choices[-1]
-        raise ModelFileError(
-            f"holds a model that is built differently from `into`, which lacks your {class_name}"
-        )
+        if not choices or not (self.taken[role] <= len(choices) or self._serves_again(choices[-1])):
+            raise ModelFileError(
+                "holds a model that is built differently from `into`, which lacks your "
+                f"{class_name}"
+            )
+        part = choices[min(self.taken[role], len(choices)) - 1]
+        if (offered := type(part).__qualname__).split(".")[-1] != class_name.split(".")[-1]:
+            notify(
+                f"the file was saved with your {class_name}, and `into` has a {offered} in its "
+                "place: the answers are right only if that is the same code",
+                kind=RuntimeWarning,
+            )
+        return part
 
     def _serves_again(self, part: Any) -> bool:
         return not isinstance(part, nn.Module) or factory_of(part) is not None

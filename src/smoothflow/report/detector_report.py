@@ -136,7 +136,7 @@ def plot_percentiles(axis: Axes, percentiles: pd.Series, rate: float) -> None:
 def _strangest(scores: pd.DataFrame, numbers: list[int], show_rows: bool) -> Section:
     header = ["row", "percentile", "flagged as", "strangest cell"]
     shown = ["reason", "blamed_column"]
-    text = "Each row is named by its number, counted from 1, and by the cell that is to blame."
+    text = "Each row is named by its row number, and by the cell that is to blame."
     if show_rows:
         header, shown = [*header, "holds", "expected"], [*shown, "blamed_value", "expected_value"]
     else:

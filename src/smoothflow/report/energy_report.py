@@ -111,6 +111,10 @@ def marginals_picture(
         low, high = np.quantile(draws[:, place].numpy(), [0.002, 0.998])
         margin = 0.05 * (high - low) or 0.5
         edges = np.linspace(low - margin, high + margin, 61 if len(draws) > 10_000 else 41)
+        if draws[:, place].eq(draws[:, place].round()).all() and high - low < 1e6:
+            # Bins that hold unequal numbers of whole values would show a comb.
+            width = np.ceil(edges[1] - edges[0])
+            edges = np.arange(np.floor(low) - 0.5, high + width + 0.5, width)
         shares = np.histogram(draws[:, place], edges)[0] / len(draws)
         axis.stairs(shares, edges, fill=True, color=DATA, alpha=0.55, label="weighted")
         if unweighted is not None:

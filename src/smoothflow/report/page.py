@@ -16,6 +16,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from smoothflow.atomic import atomic_file
+from smoothflow.messages import for_reader
 from smoothflow.report.formatting import format_cell, numeric_columns
 
 Level = Literal["good", "note", "warning", "bad"]
@@ -116,6 +117,7 @@ class Page:
         environment = jinja2.Environment(
             loader=jinja2.PackageLoader("smoothflow.report", "."),
             autoescape=True,
+            finalize=for_reader,
             undefined=jinja2.StrictUndefined,
             trim_blocks=True,
             lstrip_blocks=True,

@@ -18,6 +18,7 @@ from torch import Tensor
 
 from smoothflow.arrays import as_tensor
 from smoothflow.flows import Flow
+from smoothflow.flows.column_names import in_order
 from smoothflow.flows.radial_reading import (
     RadialReading,
     embed_one,
@@ -65,7 +66,7 @@ def make_scene(flow: Flow, data: Any, context: Any) -> Scene:
     embedded = embed_one(flow, context)
     if data is None:
         data = flow.sample(_MOST_ROWS, context, torch.Generator(flow.device).manual_seed(0))
-    rows = as_tensor(data).to(flow.device, flow.dtype)
+    rows = as_tensor(in_order(data, flow.names)).to(flow.device, flow.dtype)
     rows = rows[:, None] if rows.ndim == 1 and flow.event_shape == (1,) else rows
     if rows.shape[1:] != flow.event_shape:
         raise ValueError(
@@ -93,13 +94,13 @@ def plot_radial_centres(
         flow: a flow with radial layers.
         data: rows `(n, features)`, which set the range; by default the flow's own draws.
         context: one context, for a conditional flow.
-        names: the features' names, for the labels.
+        names: the features' names, for the labels; by default those that the flow was fitted to.
 
     Example:
         >>> from matplotlib.figure import Figure
         >>> sf.report.plot_radial_centres(Figure().add_subplot(), sf.radial_flow(2))
     """
-    scene, names = make_scene(flow, data, context), _labels(names)
+    scene, names = make_scene(flow, data, context), _labels(names or flow.names)
     found = [scene.reading(layer).centre[None] for layer in range(len(radial_places(flow)))]
     rows, centres = scene.rows.cpu(), torch.cat([scene.rows[:0], *found]).cpu()
     low, high = _bounds(torch.cat([rows, centres.repeat(1 + len(rows) // 100, 1)]))
@@ -134,7 +135,7 @@ def plot_radial_profile(
         data: rows `(n, features)`, which set the range; by default the flow's own draws.
         layer: which of the radial layers, from zero.
         context: one context, for a conditional flow.
-        names: the features' names, for the labels.
+        names: the features' names, for the labels; by default those that the flow was fitted to.
 
     Example:
         >>> from matplotlib.figure import Figure
@@ -154,7 +155,9 @@ def plot_radial_profile(
     for index, (name, image) in enumerate(images.items()):
         colour = colormaps["Dark2"](index) if len(images) > 1 else MODEL
         axis.plot(radius, image, color=colour, linewidth=1.0, label=name)
-    axis.set(xlabel=_radius_label(names), ylabel="f(r)", xlim=(0, reach), ylim=(0, top))
+    axis.set(
+        xlabel=_radius_label(names or flow.names), ylabel="f(r)", xlim=(0, reach), ylim=(0, top)
+    )
     axis.legend(fontsize=7, frameon=False, ncols=2, handlelength=1.2, columnspacing=0.8)
 
 
@@ -176,7 +179,7 @@ def plot_radial_members(
         data: rows `(n, features)`, which set the range; by default the flow's own draws.
         layer: which of the radial layers, from zero.
         context: one context, for a conditional flow.
-        names: the features' names, for the labels.
+        names: the features' names, for the labels; by default those that the flow was fitted to.
 
     Example:
         >>> from matplotlib.figure import Figure
@@ -186,7 +189,7 @@ def plot_radial_members(
     reading = scene.reading(layer)
     radius = _up_to(reading.radius(scene.rows).cpu())
     draw_members(axis, radius, reading.shares(radius).cpu(), reading.f(radius)[1].cpu())
-    axis.set(xlabel=_radius_label(names), xlim=(0, float(radius[-1])))
+    axis.set(xlabel=_radius_label(names or flow.names), xlim=(0, float(radius[-1])))
 
 
 @torch.no_grad()
@@ -207,13 +210,13 @@ def plot_radial_map(
         data: rows `(n, features)`, which set the range; by default the flow's own draws.
         layer: which of the radial layers, from zero.
         context: one context, for a conditional flow.
-        names: the features' names, for the labels.
+        names: the features' names, for the labels; by default those that the flow was fitted to.
 
     Example:
         >>> from matplotlib.figure import Figure
         >>> sf.report.plot_radial_map(Figure().add_subplot(), sf.radial_flow(2))
     """
-    scene, names = make_scene(flow, data, context), _labels(names)
+    scene, names = make_scene(flow, data, context), _labels(names or flow.names)
     reading, features = scene.reading(layer), flow.event_shape[0]
     if features == 1:
         raise ValueError("a flow of one feature has no angle: use plot_radial_profile")
@@ -257,13 +260,13 @@ def plot_deformation(
         data: rows `(n, features)`, which set the range; by default the flow's own draws.
         after: the number of radial layers that have acted.
         context: one context, for a conditional flow.
-        names: the features' names, for the labels.
+        names: the features' names, for the labels; by default those that the flow was fitted to.
 
     Example:
         >>> from matplotlib.figure import Figure
         >>> sf.report.plot_deformation(Figure().add_subplot(), sf.radial_flow(2))
     """
-    scene, names = make_scene(flow, data, context), _labels(names)
+    scene, names = make_scene(flow, data, context), _labels(names or flow.names)
     places, features, layers = radial_places(flow), flow.event_shape[0], list(flow.layers)
     if not 0 <= after <= len(places):
         raise ValueError(f"after must be from 0 to {len(places)}, not {after}")

@@ -230,7 +230,7 @@ def _least_likely(checks: TableChecks, labels: pd.Index, show_rows: bool) -> Sec
     ]
     text = (
         "Every table has least likely rows, so these need not be errors. Each is named by its "
-        "number, counted from 1, and by the cell that is most surprising given the rest of it."
+        "row number, and by the cell that is most surprising given the rest of it."
     )
     if not show_rows:
         hidden = Message(" Their cells appear only with ", Option("show_rows", True), ".")

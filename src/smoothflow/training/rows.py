@@ -63,7 +63,7 @@ def given_rows(flow: Flow, data: Any, context: Any = None, weights: Any = None) 
     """Users' arrays with their shapes checked. Memory maps stay on disk."""
     x, context = (
         each if each is None or _is_mapped(each) else as_tensor(each).detach()
-        for each in (data, context)
+        for each in flow.match_columns(data, context)
     )
     if x.ndim == 1 and flow.event_shape == (1,):
         x = x[:, None]

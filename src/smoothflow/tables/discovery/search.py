@@ -1,6 +1,7 @@
 """The order in which a table's columns are modelled, and the relations between them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -92,7 +93,26 @@ def relate(
     room = [relation for total in sums for relation in room_for(total, columns)]
     kept = [relation for relation in found if relation.kind != "tie"]
     ties = [r for r in found if isinstance(r, Linear) and r.kind == "tie"]
-    return Related(columns, values, [*declared, *kept, *room], ties)
+    return Related(columns, values, _open_to_gaps([*declared, *kept, *room], columns, values), ties)
+
+
+def _open_to_gaps(
+    relations: list[Relation], columns: list[Column], values: Array
+) -> list[Relation]:
+    """The relations, without the room that they leave for a cell which may well be a gap.
+
+    A case that is still open has no end, and may have started after every end that is known.
+    """
+    kept: list[Relation] = []
+    for relation in relations:
+        # Each exception to the relation that a room follows from may break the room too.
+        most = 2 * relation.exceptions
+        if relation.kind == "room" and relation.is_broken(columns, values).mean() > most:
+            continue
+        if isinstance(relation, Linear) and columns[relation.child].gaps:
+            relation = replace(relation, leaves_room=False)
+        kept.append(relation)
+    return kept
 
 
 def _rank(column: Column) -> tuple[float, int]:

@@ -193,10 +193,23 @@ class Conditional:
             inside = replace(own, range=(low, high))
             # The level's later digits are as good as a fresh random number.
             again = inside._body_quantile(level[rows] * 1e7 % 1)
-            is_wild = np.abs(drawn[rows] - np.mean(column.reach)) > np.ptp(column.reach)
+            is_wild = drawn[rows] != np.clip(drawn[rows], *_wild_limits(column))
             has_mass = inside._body_mass > 0.01 * own._body_mass
             drawn[rows] = np.where(has_mass | (is_wild & (low < high)), again, drawn[rows])
         return drawn
+
+    def without_wild(self, exempt: Array) -> "Conditional":
+        """The distribution with its body cut off where draws would be wild, unless `exempt`.
+
+        A network can make a long tail longer still, and then the mean hangs on it.
+        """
+        column = self.column
+        if not isinstance(column, Numeric) or column.axis is None or np.isinf(column.reach).any():
+            return self
+        ends = (np.where(exempt, np.nan, end) for end in _wild_limits(column))
+        cut = overlap(self.range, *ends)
+        low, high = map(np.where, [cut[0] < cut[1]] * 2, cut, self.range or (-np.inf, np.inf))
+        return replace(self, range=(low, high))
 
     def narrowed(self, allowed: Allowed) -> tuple["Conditional", Array]:
         """The distribution given that the cell is as allowed, and the probability of that.
@@ -254,6 +267,12 @@ class Conditional:
             points = np.concatenate([points, body])
             weights = np.concatenate([weights, masses[:, None] * self.shares[BODY]])
         return self._settled(column.average(points.T, weights.T))
+
+
+def _wild_limits(column: Numeric) -> tuple[float, float]:
+    """The column's reach, with half of its length added at each end."""
+    low, high = column.reach
+    return low - (high - low) / 2, high + (high - low) / 2
 
 
 def _logit(level: Array) -> Array:

@@ -133,7 +133,11 @@ class Walk:
     def close(self) -> None:
         """Take the column's cells as they now stand."""
         index, (mean, deviation), own = self.index, self.forecast, self.values[:, self.index]
-        cells = self.column.encode(self._as_seen(index))
+        seen = self._as_seen(index)
+        if getattr(self.schema.formulas[index], "part", None) and isinstance(self.column, Numeric):
+            # A date just past the table's end may bring a year that no network has met.
+            seen = np.where(own == self.allowed.value, within_reach(self.column, own), seen)
+        cells = self.column.encode(seen)
         if index < self.schema.given and self.model.input_shares is not None:
             cells = as_hidden(self.column, cells)
         tie = self._tie_of(own)

@@ -28,7 +28,8 @@ _BURN_IN, _STEPS_BETWEEN_IMPUTATIONS = 6, 2
 _FEWEST_EM_ROUNDS, _MOST_EM_ROUNDS, _STEPS_PER_EM_ROUND = 2, 6, 7
 # These bound the cost: the cells that a tilt is fitted to, and those of rows that need particles.
 _MOST_CELLS, _MOST_EM_CELLS, _MOST_COUPLED_EM_CELLS = 300_000, 100_000, 25_000
-_IMPUTATIONS_PER_POOL = 25
+# A row can stay at one fill for as long as its pool lasts, since the tilt then favours that fill.
+_IMPUTATIONS_PER_POOL = 4
 _FEW_GAPS = 0.01
 # Roughly what the EM rounds cost for each of 500 rows and each pair of columns.
 _EM_SECONDS = 2e-6
@@ -158,7 +159,7 @@ def imputations(
         steps = _STEPS_BETWEEN_IMPUTATIONS if number else _BURN_IN
         if number % _IMPUTATIONS_PER_POOL == 0:
             left = min(count - number, _IMPUTATIONS_PER_POOL)
-            chain.restock(_BURN_IN + _STEPS_BETWEEN_IMPUTATIONS * left, effort=2)
+            chain.restock(steps + _STEPS_BETWEEN_IMPUTATIONS * (left - 1), effort=2)
         for _ in range(steps):
             chain.step(at_random=True)
         yield chain.completed(), chain.effective

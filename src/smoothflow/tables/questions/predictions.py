@@ -74,6 +74,7 @@ def predict(
         is_closed[:] = ~others.any(axis=1) & (target == len(schema.columns) - 1)
         for rows in chunks(count if is_closed.any() or column.gaps else 0, 2048):
             [(_, conditional)] = model.conditionals(values[rows], [target])
+            conditional = conditional.without_wild(result.outside[rows])
             repeated = np.repeat(levels[:, None], len(conditional.gap), axis=1)
             result.quantiles[rows] = conditional.quantile(repeated).T
             result.cdf[rows] = conditional.cdf(values[rows, target])

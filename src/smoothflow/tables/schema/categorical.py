@@ -104,6 +104,8 @@ class Categorical(Part):
 
     def describe(self) -> str:
         common = self.labels[: self.rare]
-        shown = ", ".join(str(label)[:24] for label in common[:5])
+        words = [str(label) for label in common[:5]]
+        words = [word if len(word) <= 24 else f"{word[:23]}…" for word in words]
+        shown = ", ".join(f'"{word}"' if "," in word else word for word in words)
         shown = shown if len(common) <= 5 else f"{len(common)} categories: {shown}, ..."
         return "; ".join(filter(None, [shown, f"others as {RARE}" * self.pools]))

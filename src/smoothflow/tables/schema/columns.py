@@ -189,7 +189,7 @@ class Numeric(SpelledNumbers):
         if len(self.spikes):
             facts.append("spike at " + ", ".join(map(shown, self.spikes)))
         if self.axis.heaps is not None and self.axis.levels is None:
-            facts.append(counted(len(self.axis.heaps.values), "heap"))
+            facts.append(f"heaps on {counted(len(self.axis.heaps.values), 'value')}")
         if self.axis.calendar is not None:
             facts.append("keeps its " + listed(self.axis.calendar.rates, limit=8))
         return "; ".join(fact for fact in facts if fact != self.kind)

@@ -59,7 +59,8 @@ def fit_numeric(
     if len(distinct) == 1 or not len(rest) or (is_listed and 2 in (len(distinct), len(rest) + 1)):
         kind = "constant" if len(distinct) == 1 else "rounded"
         middle, spread = float(np.median(values)), spread_of(values)
-        return Numeric(kind=kind, axis=None, median=middle, spread=spread, spikes=distinct, **facts)
+        facts |= {"median": middle, "spread": spread, "reach": distinct[[0, -1]]}
+        return Numeric(kind=kind, axis=None, spikes=distinct, **facts)
     if len(rest) < 2 and not declared.spikes:
         spikes = spikes[:0]
     body = values[~np.isin(values, spikes)]

@@ -108,7 +108,8 @@ class Relation(Part, ABC):
 class Linear(Relation):
     """weights · columns + offset is at least zero (above, if `strict`), or within `slack` of zero.
 
-    With an `exact` sum the slack is only round-off, and the child is determined.
+    With an `exact` sum the slack is only round-off, and the child is determined. An inequality that
+    `leaves_room` keeps its earlier columns to where the later ones' ranges can still meet it.
     """
 
     weights: Array
@@ -116,13 +117,14 @@ class Linear(Relation):
     strict: bool = False
     slack: float | None = None
     exact: bool = False
+    leaves_room: bool = True
 
     @property
     def determines(self) -> bool:
         return self.exact
 
     def restricted(self, columns: list[Column]) -> list[int]:
-        if self.slack is not None:
+        if self.slack is not None or not self.leaves_room:
             return [self.child]
         best, worst = self._terms(columns, max), self._terms(columns, min)
 
