@@ -147,7 +147,8 @@ def test_a_flow_from_the_sbi_builder_keeps_bounds_and_padding_and_saves(tmp_path
 
 
 def test_a_missing_extra_gets_its_install_command(monkeypatch):
-    monkeypatch.delitem(sys.modules, "smoothflow.adapters.sbi_estimator")
+    monkeypatch.delitem(sys.modules, "smoothflow.adapters.sbi_estimator", raising=False)
+    monkeypatch.delitem(vars(sf.adapters), "sbi_builder", raising=False)
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(ImportError, match=r"pip install '\.\[sbi\]'"):
         sf.adapters.sbi_builder()

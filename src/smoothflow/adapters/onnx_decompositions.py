@@ -79,7 +79,7 @@ def _hypotenuse(x: Tensor, y: Tensor) -> Tensor:
     return larger * (1 + ratio * ratio).sqrt()
 
 
-def _log_sum_exp(x: Tensor, axes: Sequence[int], keep: bool = False) -> Tensor:
+def _log_sum_exp(x: Tensor, axes: list[int], keep: bool = False) -> Tensor:
     return (x - x.amax(axes, True)).exp().sum(axes, keep).log() + x.amax(axes, keep)
 
 

@@ -89,7 +89,8 @@ class RadialReading:
         if not 0 <= layer < len(places):
             raise ValueError(f"the flow has {len(places)} radial layers, so no layer {layer}")
         self._context, self._names = embed_one(flow, context), flow.names
-        self._layer: Any = layers[places[layer]]
+        own: Any = layers[places[layer]]
+        self._layer = own
         self._before, entry = layers[: places[layer]], layers[: places[0]]
         self._own_centre, self._scale = self._layer.frame(self._context)
         self.centre = pull(self._before, self._own_centre[None], self._context)[0]

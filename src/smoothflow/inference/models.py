@@ -123,11 +123,11 @@ def _library_of(
         return loaded[0] if loaded else None
 
     def listener(name: str) -> Any:
-        class Listener(
-            sys.modules[name].primitives.Messenger
-            if name == "numpyro"
-            else sys.modules[name].poutine.messenger.Messenger
-        ):  # type: ignore[misc]
+        library = sys.modules[name]
+        home = library.primitives if name == "numpyro" else library.poutine.messenger
+        base: Any = home.Messenger
+
+        class Listener(base):
             def process_message(self, message: Any) -> None:
                 raise _Found(name)
 

@@ -58,7 +58,8 @@ class PymcProblem(JaxProblem):
             return get_jaxified_graph(inputs, [model.logp(), *named, *pointwise])
 
     def _outputs(self, free: dict[str, Any]) -> tuple[Any, dict[str, Any], dict[str, Any]]:
-        values, log_det = dict(free), 0.0
+        values = dict(free)
+        log_det: Any = 0.0
         # PyMC lets an angle wind for ever, and then the density has no integral.
         for name in self.periods:
             values[name] = math.pi * jax.numpy.tanh(free[name] / 2)

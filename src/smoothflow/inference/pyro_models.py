@@ -35,7 +35,7 @@ class _Substitute(Messenger):
         bijection = bijection_to(site["name"], site["fn"])
         u = self.free(site["name"], bijection.inverse_shape(site["fn"].shape())).to(self.dtype)
         site["value"] = x = bijection(u)
-        self.log_det = self.log_det + bijection.log_abs_det_jacobian(u, x).sum()  # type: ignore[arg-type]
+        self.log_det = self.log_det + bijection.log_abs_det_jacobian(u, x).sum()
 
 
 class PyroProblem(DifferentiatedProblem):
@@ -72,7 +72,8 @@ class PyroProblem(DifferentiatedProblem):
         # Wild points are forbidden by their NaN, and `vmap` cannot run Pyro's checks.
         with pyro.validation_enabled(False), substitute:
             trace = poutine.trace(self.model).get_trace(*self.args, **self.kwargs)
-        sites = {name: site for name, site in trace.nodes.items() if site["type"] == "sample"}
+        nodes: dict[str, Any] = trace.nodes
+        sites = {name: site for name, site in nodes.items() if site["type"] == "sample"}
         for name, site in sites.items():
             if site_is_subsample(site) and len(site["value"]) != site["fn"].size:
                 raise ValueError(f"the plate {name!r} subsamples: leave out its subsample_size")

@@ -197,8 +197,8 @@ def _parameter(name: str, prior: Any) -> _Parameter:
         if each.batch_shape + each.event_shape != ():
             raise ValueError(f"the ordered prior of {name!r} needs a distribution of one number")
         shape = torch.Size([prior.size])
-        bijection = _Increasing(bijection_to(name, each))
-        return _Parameter(each.expand(shape), bijection, shape, math.lgamma(prior.size + 1))
+        increasing = _Increasing(bijection_to(name, each))
+        return _Parameter(each.expand(shape), increasing, shape, math.lgamma(prior.size + 1))
     prior = _in_float64(prior)
     bijection = bijection_to(name, prior)
     return _Parameter(
@@ -238,5 +238,5 @@ class _Increasing(Transform):
         sums: Any = self.onto.inv(x)
         return torch.cat([sums[..., :1], sums.diff().log()], -1)
 
-    def log_abs_det_jacobian(self, u: Tensor, x: Tensor) -> Tensor:
-        return u[..., 1:].sum(-1) + self.onto.log_abs_det_jacobian(self._sums(u), x).sum(-1)
+    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
+        return x[..., 1:].sum(-1) + self.onto.log_abs_det_jacobian(self._sums(x), y).sum(-1)

@@ -52,7 +52,8 @@ class Tempering:
     @classmethod
     def starting_from(cls, reference: Flow) -> "Tempering":
         nothing = torch.empty(0, dtype=torch.float64)
-        return cls([reference], [0], nothing.view(0, *reference.event_shape), *[nothing] * 3)
+        points = nothing.view(0, *reference.event_shape)
+        return cls([reference], [0], points, nothing, nothing, nothing)
 
     @property
     def size(self) -> int:

@@ -208,7 +208,7 @@ def read_dates(
         instants = clock - np.nan_to_num(minutes).astype("timedelta64[m]")
         found = zones.zone_of_offsets(instants[has_offset], minutes[has_offset])
         if found is None:
-            found, offsets = "UTC", np.where(has_offset, fields.words["zone"], None)
+            found, offsets = "UTC", np.where(has_offset, fields.words["zone"], np.array(None))
         clock = np.where(has_offset, instants, zones.instants_of(clock, zone or found))
     has_order = (fields.numbers["one"] != fields.numbers["two"]).any() and order != "ymd"
     layout = _layout(text, fields, _FORMS, order)
