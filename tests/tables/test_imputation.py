@@ -148,6 +148,6 @@ def test_a_column_of_text_is_filled_with_text():
 
 def test_no_row_keeps_one_fill_through_many_imputations():
     holed = crossed_gaps(300, 0)[1]
-    tables = fitted(holed, 30).impute_many(holed, 12, random_state=0)
+    tables = fitted(holed, 30).impute_many(holed, 20, random_state=0)
     fills = np.stack([table.to_numpy()[holed.isna()] for table in tables])
-    assert not (fills[4:] == fills[:-4]).any()
+    assert not (fills[5:] == fills[:-5]).any()

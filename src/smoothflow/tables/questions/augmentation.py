@@ -24,12 +24,14 @@ from smoothflow.tables.questions.posterior import weigh
 from smoothflow.tables.schema.layout import Schema
 from smoothflow.tables.splitting import Budget
 
-_BURN_IN, _STEPS_BETWEEN_IMPUTATIONS = 6, 2
+# Where gaps hold most of the information, a step forgets only a seventh of the last one. Few
+# imputations must then lie further apart, or they vary too little.
+_STEPS_IN_ALL, _FEWEST_STEPS_BETWEEN = 60, 3
 _FEWEST_EM_ROUNDS, _MOST_EM_ROUNDS, _STEPS_PER_EM_ROUND = 2, 6, 7
 # These bound the cost: the cells that a tilt is fitted to, and those of rows that need particles.
 _MOST_CELLS, _MOST_EM_CELLS, _MOST_COUPLED_EM_CELLS = 300_000, 100_000, 25_000
 # A row can stay at one fill for as long as its pool lasts, since the tilt then favours that fill.
-_IMPUTATIONS_PER_POOL = 4
+_STEPS_PER_POOL = 12
 _FEW_GAPS = 0.01
 # Roughly what the EM rounds cost for each of 500 rows and each pair of columns.
 _EM_SECONDS = 2e-6
@@ -155,13 +157,14 @@ def imputations(
     fitted = np.sort(random.permutation(len(values))[:most])
     earlier = max(trained_rows, len(values)) / len(fitted) - 1
     chain = _Chain(model, values, unknown, fitted, earlier, random)
+    between = int(np.clip(_STEPS_IN_ALL // count, _FEWEST_STEPS_BETWEEN, _STEPS_PER_POOL))
+    taken = 0
     for number in range(count):
-        steps = _STEPS_BETWEEN_IMPUTATIONS if number else _BURN_IN
-        if number % _IMPUTATIONS_PER_POOL == 0:
-            left = min(count - number, _IMPUTATIONS_PER_POOL)
-            chain.restock(steps + _STEPS_BETWEEN_IMPUTATIONS * (left - 1), effort=2)
-        for _ in range(steps):
+        for _ in range(between if number else _STEPS_PER_POOL):
+            if taken % _STEPS_PER_POOL == 0:
+                chain.restock(_STEPS_PER_POOL, effort=2)
             chain.step(at_random=True)
+            taken += 1
         yield chain.completed(), chain.effective
 
 
