@@ -5,18 +5,16 @@
     python experiments/density.py MAF_DATA gas --published --models families --device cuda
 
 Each model keeps the weights that validated best. Tune with --validate, which leaves the test rows
-alone. Learning curves go to the --results folder, for density_curves.py.
+alone.
 """
 
 import argparse
-import json
 import time
 from pathlib import Path
 
 import published_data
 import real_data
 import torch
-from places import OUTPUT
 from torch import nn
 
 import smoothflow as sf
@@ -88,14 +86,14 @@ def patch_flow(features: int) -> sf.Flow:
 
 
 def train(name: str, rows: dict, options: argparse.Namespace) -> tuple:
-    """A function that scores rows, and the learning curve as seconds and log-likelihoods."""
+    """A function that scores rows, and the best validation log-likelihood."""
     data, validation = rows["train"], rows["validation"][:VALIDATION_ROWS]
     budget = {"max_seconds": options.seconds, "max_steps": options.steps, "device": options.device}
     if name == "table":
         model = sf.FlowDensity(random_state=0, **budget)
         curve = model.fit(data.numpy(), validation=validation.numpy()).history_
-        points = zip(curve["seconds"], -curve["validation_loss"], strict=True)
-        return lambda x: torch.tensor(model.score_samples(x.numpy())), list(points)
+        best = -curve["validation_loss"].min()
+        return lambda x: torch.tensor(model.score_samples(x.numpy())), best
     torch.manual_seed(0)
     if name == "zuko":
         flow = Zuko(data)
@@ -103,7 +101,7 @@ def train(name: str, rows: dict, options: argparse.Namespace) -> tuple:
         size = data.shape[1]
         flow = patch_flow(size) if name == "radial" else spline_coupling(size, name, options)
     result = sf.fit(flow, data, validation=validation, seed=0, **budget)
-    return flow.log_prob, [(check.seconds, -check.validation_loss) for check in result.history]
+    return flow.log_prob, max(-check.validation_loss for check in result.history)
 
 
 def main() -> None:
@@ -119,17 +117,14 @@ def main() -> None:
     parser.add_argument("--blocks", type=int, default=1)
     parser.add_argument("--device")
     parser.add_argument("--validate", action="store_true")
-    parser.add_argument("--results", type=Path, default=OUTPUT / "density")
     options = parser.parse_args()
     reader = published_data if options.published else real_data
     rows = real_data.as_tensors(reader.read(options.data, options.name))
-    options.results.mkdir(parents=True, exist_ok=True)
     first = None
     for name in FAMILIES if options.models in (None, ["families"]) else options.models:
         began = time.perf_counter()
-        score, curve = train(name, rows, options)
-        seconds, best = time.perf_counter() - began, max(value for _, value in curve)
-        (options.results / f"{options.name}.{name}.json").write_text(json.dumps(curve))
+        score, best = train(name, rows, options)
+        seconds = time.perf_counter() - began
         line = f"{options.name} {name:18}{seconds:5.0f} s, validation {best:.3f}"
         if not options.validate:
             with torch.no_grad():

@@ -135,10 +135,10 @@ def plot(folder: Path, path: Path) -> None:
     figure, (ess, speed) = panels(2, columns=2, height=3.2)
     ess.plot(sides, [100 * row["ess"] for row in rows], "o-", color=MODEL)
     for row in rows:
-        place = (row["side"], 100 * row["ess"] - 7)
+        place = (row["side"], 100 * row["ess"] + 3)
         ess.annotate(f"{row['training']:.0f} s", place, ha="center", fontsize=8)
     ess.plot(32, 90.38, "s", color=GUIDE, label="best published")
-    ess.set(ylim=(0, 104), ylabel="ESS (%), with the training time")
+    ess.set(ylim=(0, 108), ylabel="ESS (%), with the training time")
     styles = {"flow": (MODEL, "o-"), "flow, with training": (MODEL, "o--")}
     styles |= {"local": (DATA, "o--"), "cluster": (DATA, "o-")}
     for name, (colour, style) in styles.items():
