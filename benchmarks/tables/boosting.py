@@ -24,6 +24,7 @@ from sklearn.model_selection import KFold, cross_val_score
 from sklearn.tree import DecisionTreeRegressor
 
 import smoothflow as sf
+from smoothflow.tables.errors import CellError
 
 LEVELS = (0.05, 0.5, 0.95)
 KINDS = ["numbers", "classes", "numbers"] * 3 + ["numbers"]
@@ -158,7 +159,11 @@ def main():
         task = kind, inputs, target, *(part.index for part in data.train_and_test(inputs))
         key = f"boosting-{name}-{target.name}"
         theirs = data.cached(options.work, key, lambda task=task: by_boosting(*task))
-        results.append([np.nan] * 5 if options.peer_only else compared(*task, theirs))
+        try:
+            results.append([np.nan] * 5 if options.peer_only else compared(*task, theirs))
+        except CellError as error:
+            print(f"| {name} | {len(inputs):,} | {target.name} | refused: {error} |", flush=True)
+            continue
         figures = "{:.2f} | {:.2f} | {:.1%} | {:.1%} | {:.0f}".format(*results[-1])
         print(f"| {name} | {len(inputs):,} | {target.name} | {figures} |", flush=True)
     means = "{:.2f} | {:.2f} | {:.1%} | {:.1%} | {:.0f}".format(*np.nanmean(results, axis=0))
