@@ -161,3 +161,59 @@ def test_a_year_that_no_row_has_throws_no_later_column():
     model = fitted({"day": days, "year": days.year, "price": price})
     drawn = model.sample(200, where={"day": "2018-01-01"}, random_state=0)
     assert (drawn["year"] == 2018).all() and drawn["price"].median() == pytest.approx(10, abs=1)
+
+
+def orders(seed, rows=3000):
+    """A band and a total that only shops report, and that small orders often leave out."""
+    random = np.random.default_rng(seed)
+    net, fee = random.integers(1, 400, rows), random.integers(0, 90, rows)
+    table = pd.DataFrame({"seller": random.choice(["shop", "farm"], rows), "net": net, "fee": fee})
+    table["code"] = random.choice(list("abcdefgh"), rows)
+    region = table["code"].map(dict(zip("abcdefgh", "NNNSSSWW", strict=True)))
+    return table.assign(
+        region=region.where(table["seller"] == "shop"),
+        total=pd.Series(net + fee).mask(random.random(rows) < np.where(net < 200, 0.8, 0.05)),
+    )
+
+
+@pytest.fixture(scope="module")
+def with_gaps():
+    return fitted(orders(0), 150)
+
+
+def test_a_determined_column_is_a_gap_where_the_other_cells_make_it_one(with_gaps):
+    assert (with_gaps.types_.loc[["region", "total"], "kind"] == "determined").all()
+    rows = with_gaps.sample(5000, random_state=0)
+    assert (rows["region"].isna() == (rows["seller"] == "farm")).all()
+    shares = rows["total"].isna().groupby(rows["net"] < 200).mean()
+    assert shares.tolist() == pytest.approx([0.05, 0.8], abs=0.07)
+    assert (rows["total"] == rows["net"] + rows["fee"])[rows["total"].notna()].all()
+
+
+@pytest.mark.parametrize("also_at_random", [0, 0.3])
+def test_a_determined_cell_and_its_gap_share_a_mass_of_one(also_at_random):
+    table = orders(0)[["seller", "code", "region"]]
+    table["region"] = table["region"].mask(np.random.default_rng(1).random(3000) < also_at_random)
+    every = itertools.product(["shop", "farm"], "abcdefgh", ["N", "S", "W", None])
+    scores = fitted(table, 30).score_samples(pd.DataFrame(every, columns=table.columns))
+    assert np.exp(scores).sum() == pytest.approx(1, abs=1e-3)
+
+
+def test_a_determined_gap_is_filled_only_where_it_applies(with_gaps):
+    table = orders(2, 200)
+    hidden = table.index[table["region"].notna()][:20]
+    filled = with_gaps.impute(table.assign(region=table["region"].drop(hidden)))
+    assert filled["region"].fillna("").tolist() == table["region"].fillna("").tolist()
+    assert (filled["total"] == table["net"] + table["fee"]).all()
+    assert (with_gaps.impute(table.loc[hidden].assign(seller=None))["seller"] == "shop").all()
+
+
+def test_a_lookup_is_found_beside_many_rare_words():
+    random = np.random.default_rng(0)
+    town = np.where(
+        random.random(4000) < 0.6, random.integers(0, 40, 4000), random.integers(40, 700, 4000)
+    )
+    table = pd.DataFrame({"town": [f"town {n}" for n in town], "height": town * 7919 % 1009})
+    rows = fitted(table).sample(3000, random_state=0)
+    known = rows.merge(table.drop_duplicates(), on="town")
+    assert len(known) > 1500 and (known["height_x"] == known["height_y"]).all()

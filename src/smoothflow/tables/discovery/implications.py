@@ -14,6 +14,7 @@ from smoothflow.tables.discovery.keys import (
     child_keys,
     filled_implication,
     parent_keys,
+    presence_keys,
 )
 from smoothflow.tables.parts import Array
 from smoothflow.tables.schema.columns import Column, Numeric
@@ -28,9 +29,12 @@ _LEAST_NEW_ROWS = 3.0
 
 
 def find_implications(
-    columns: list[Column], values: Array, children: list[int]
+    columns: list[Column], values: Array, children: list[int], determined: list[int]
 ) -> list[Implication]:
-    """What the columns before each of the `children` rule out for it."""
+    """What the columns before each of the `children` rule out for it.
+
+    Of a column that is `determined`, they can tell only whether it is a gap.
+    """
     sample = thinned(values, 100_000)
     parents = [parent_keys(column, cells) for column, cells in zip(columns, sample.T, strict=True)]
     varied = [index for index, keys in enumerate(parents) if np.ptp(keys.of_rows)]
@@ -42,8 +46,9 @@ def find_implications(
     )
     all_keys = all_keys + starts[:-1, None]
     found = []
-    for child in children:
-        keys = child_keys(columns[child], sample[:, child])
+    for child in sorted([*children, *determined]):
+        own = sample[:, child]
+        keys = presence_keys(own) if child in determined else child_keys(columns[child], own)
         found += _thresholds(columns, sample, child, needed)
         count, size = int(np.searchsorted(varied, child)), len(keys.names)
         if not count or not np.ptp(keys.of_rows):

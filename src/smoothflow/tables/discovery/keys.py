@@ -10,9 +10,10 @@ from smoothflow.tables.discovery.evidence import shown, supported
 from smoothflow.tables.parts import Array
 from smoothflow.tables.schema.columns import Column, Numeric
 from smoothflow.tables.schema.relations import Implication, points_of, state_of
-from smoothflow.tables.schema.states import BODY
+from smoothflow.tables.schema.states import BODY, GAP
 
 MOST_LEVELS = 12
+_PRESENCE = ["present", "missing"]
 
 
 @dataclass
@@ -74,6 +75,10 @@ def child_keys(column: Column, cells: Array) -> Keys:
     return Keys(keys, [f"not {either(names)}" if names else "present", "missing", *names])
 
 
+def presence_keys(cells: Array) -> Keys:
+    return Keys(np.where(np.isnan(cells), GAP, BODY), _PRESENCE)
+
+
 def filled_implication(
     relation: Implication,
     columns: list[Column],
@@ -85,7 +90,9 @@ def filled_implication(
     column = columns[relation.child]
     states = len(column.possible_states)
     relation.states = ~ruled_out[:, :states]
-    if len(lowest := lowest_of(column)):
+    if outcomes == _PRESENCE:
+        relation.states = ~ruled_out[:, np.where(np.arange(states) == GAP, GAP, BODY)]
+    elif len(lowest := lowest_of(column)):
         assert isinstance(column, Numeric)
         no_rest, no_lowest = ruled_out[:, BODY], ruled_out[:, states]
         relation.states[:, BODY] = ~(no_rest & no_lowest)
@@ -97,7 +104,8 @@ def filled_implication(
     left = ~ruled_out & (table.sum(axis=0) > 0)
     case = int(np.argmin(np.where(applies, left @ table.sum(axis=0), np.inf)))
     kept, dropped = (np.array(outcomes)[marks[case]].tolist() for marks in (left, ruled_out))
-    if len(kept) <= len(dropped):
+    # The body's name may be "not 0" already.
+    if len(kept) <= len(dropped) or outcomes[BODY] in dropped:
         outcome = either(kept)
     else:
         outcome = "present" if dropped == ["missing"] else f"not {either(dropped)}"

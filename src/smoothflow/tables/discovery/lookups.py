@@ -93,18 +93,18 @@ def find_lookups(
     for parent in np.argsort(-sizes - 1.5 * is_category, kind="stable").tolist():
         if parent in {relation.child for relation in (*earlier, *found)}:
             continue
-        order = np.argsort(screened[:, parent])
+        column = columns[parent]
+        keys = _without_rare_words(column, screened[:, parent])
+        order = np.argsort(keys)
         with np.errstate(invalid="ignore"):
             changes = np.abs(np.diff(screened[:, candidates][order], axis=0)) > 0
-            ties = np.diff(screened[order, parent]) == 0
+            ties = np.diff(keys[order]) == 0
         is_tabled = changes[ties].sum(axis=0) < 0.15 * ties.sum() * by_chance[candidates]
-        is_banded = (changes.sum(axis=0) < sizes[candidates]) & isinstance(columns[parent], Numeric)
+        is_banded = (changes.sum(axis=0) < sizes[candidates]) & isinstance(column, Numeric)
         for child in candidates[is_tabled | is_banded].tolist():
             if child == parent or _is_taken([*earlier, *found], child):
                 continue
-            key, cells, column = values[:, parent], values[:, child], columns[parent]
-            # The words that were too rare to keep have nothing in common.
-            key = np.where(key == getattr(column, "rare", None), np.nan, key)
+            key, cells = _without_rare_words(column, values[:, parent]), values[:, child]
             lookup = None
             if isinstance(column, Numeric):
                 lookup = _by_bands(column, key, cells, isinstance(columns[child], Numeric))
@@ -114,6 +114,11 @@ def find_lookups(
                 text = f"{columns[child].name} follows from {column.name}"
                 found.append(_named(lookup, text, values, parent, child))
     return found
+
+
+def _without_rare_words(column: Column, cells: Array) -> Array:
+    """The words that were too rare to keep have nothing in common, and so determine nothing."""
+    return np.where(cells == getattr(column, "rare", None), np.nan, cells)
 
 
 def _is_taken(relations: Sequence[Relation], index: int) -> bool:
@@ -127,7 +132,7 @@ def _lookup(lows: Array, highs: Array, results: Array) -> Lookup:
 
 def _named(lookup: Lookup, text: str, values: Array, parent: int, child: int) -> Lookup:
     applies = ~np.isnan(lookup.evaluate(values[:, parent]))
-    gaps = float(np.isnan(values[applies, child]).mean())
+    gaps = None if np.isnan(values[applies, child]).any() else 0.0
     return replace(lookup, text=text, columns=[parent, child], gaps=gaps)
 
 

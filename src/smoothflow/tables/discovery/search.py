@@ -75,6 +75,9 @@ def relate(
         rule.support = int(np.sum(~np.isnan(rule.total(values))))
     summed = {relation.child for relation in found if relation.kind != "tie"}
     children = [index for index in _varying(columns, given) if index not in summed]
+    skippable = [
+        relation.child for relation in found if relation.determines and relation.gaps is None
+    ]
     ruled_pairs = [rule.columns for rule in declared]
     ties = find_ties(columns, distinct, children if search else [rule.child for rule in declared])
     found += [tie for tie in ties if tie.child >= given and (search or tie.columns in ruled_pairs)]
@@ -82,7 +85,7 @@ def relate(
         orders = find_orders(columns, distinct, children)
         found += [order for order in orders if order.columns not in ruled_pairs]
         ordered = [*ruled_pairs, *(order.columns for order in orders)]
-        found += find_implications(columns, distinct, children)
+        found += find_implications(columns, distinct, children, skippable)
         found += find_borders(columns, distinct, children, ordered)
     found = list(filter(is_wanted, found))
     for text in sorted(unmatched):

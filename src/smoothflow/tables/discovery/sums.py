@@ -194,7 +194,7 @@ def _tested(
     relation = _solved_for(relation, _finest(relation, values, options))
     relation.text = _written(relation, columns)
     cells = values[~np.isnan(values[:, relation.columns[:-1]]).any(axis=1), relation.child]
-    relation.gaps = float(np.isnan(cells).mean())
+    relation.gaps = None if np.isnan(cells).any() else 0.0
     return supported(relation, len(x), round(broken * len(x)))
 
 

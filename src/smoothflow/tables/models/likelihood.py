@@ -13,7 +13,7 @@ from smoothflow.tables.models.network import ColumnNetworks, Heads
 from smoothflow.tables.models.tails import log_odds, log_odds_and_slope
 from smoothflow.tables.schema.layout import Schema
 from smoothflow.tables.schema.relations import Implication, Linear, Relation, as_numeric
-from smoothflow.tables.schema.states import BODY
+from smoothflow.tables.schema.states import BODY, GAP, LOG_RESERVE
 
 # Narrower than this on the base's line, a cell's mass is its width times its density.
 NARROW = 0.01
@@ -71,6 +71,9 @@ class Likelihood:
         columns, restrictions = schema.columns[schema.given :], schema.restrictions[schema.given :]
         self.bodies = [k for k, column in enumerate(columns) if has_body(column)]
         self.bounded = [k for k in self.bodies if any(map(_cuts_body, restrictions[k]))]
+        self.determined_with_gaps = [
+            k for k, own in enumerate(schema.formulas[schema.given :]) if own and own.gaps is None
+        ]
         self.has_cells = any(as_numeric(columns[k]).has_cells for k in self.bodies)
         self.has_ties = bool(schema.ties)
         self.has_relations = self.has_ties or any(not r.determines for r in schema.relations)
@@ -102,6 +105,8 @@ class Likelihood:
         if not self.has_relations:
             if self.has_states:
                 own = own + self._log_states(logits, state[:, None].long(), None)[:, 0]
+            if self.determined_with_gaps:
+                log_floor = self._with_presence(log_floor, logits, state)
             return torch.logaddexp(own, log_floor), edges
 
         log_kept, log_excepted, tie, log_tie_unit = related
@@ -118,8 +123,24 @@ class Likelihood:
             kept = own - torch.where(in_body, log_share, 0.0)
         if self.has_ties:
             kept = torch.logaddexp(kept, log_tie + log_tie_unit)
+        if self.determined_with_gaps:
+            log_rescaled = torch.logaddexp(log_kept - log_allowed, log_excepted)
+            log_floor = self._with_presence(log_floor, logits, state, log_rescaled)
         others = torch.logaddexp(own + log_excepted, log_floor)
         return torch.logaddexp(kept - log_allowed + log_kept, others), edges
+
+    def _with_presence(
+        self, log_floor: Tensor, logits: list[Tensor], state: Tensor, shift: Tensor | None = None
+    ) -> Tensor:
+        """Determined cells' scores, with the log chance that each is a gap, or is not, as it is."""
+        added = []
+        for k in self.determined_with_gaps:
+            group, place = self.network.logit_place(k)
+            shares = logits[group][place].log_softmax(0)
+            present = torch.cat([shares[:GAP], shares[GAP + 1 :]]).logsumexp(0)
+            own = torch.where(state[k] == GAP, shares[GAP], present)
+            added.append((own if shift is None else own + shift[k]).clamp(min=LOG_RESERVE))
+        return log_floor.index_add(0, self._index(self.determined_with_gaps), torch.stack(added))
 
     def _log_body(self, heads: Heads, fields: Tensor) -> tuple[Tensor, Tensor]:
         """The log mass of each cell, or the log density of each point, and the base values."""

@@ -203,17 +203,19 @@ class Walk:
     def _determined(
         self, cells: Cells, own: Array, step: float, unit: Array
     ) -> tuple[Array, Array]:
-        """A determined cell's score needs no network, so it takes the floor's place."""
+        """A determined value's score needs no network, so it takes the floor's place."""
         formula, value = self.schema.formulas[self.index], self.allowed.value
         assert formula is not None and value is not None
         tolerance = max(getattr(formula, "slack", 1e-3 * step), 1e-12)
         log_kept = np.log1p(-formula.exceptions)
         # With exceptions, the network says where those lie, above the usual floor.
         otherwise = cells.log_floor if formula.exceptions else LOG_MISMATCH
-        score = np.where(
-            np.abs(own - value) <= tolerance, np.log1p(-formula.gaps) + log_kept, otherwise
-        )
-        log_gap = np.log(formula.gaps) + log_kept if formula.gaps else LOG_RESERVE
+        # The likelihood adds the network's own share of gaps.
+        log_present = log_gap = log_kept
+        if formula.gaps is not None:
+            log_present = np.log1p(-formula.gaps) + log_kept
+            log_gap = np.log(formula.gaps) + log_kept if formula.gaps else LOG_RESERVE
+        score = np.where(np.abs(own - value) <= tolerance, log_present, otherwise)
         score, is_silent = np.where(cells.state == GAP, log_gap, score), np.isnan(value)
         excepted = unit + np.log(formula.exceptions) if formula.exceptions else NEVER
         if formula.exceptions and not step:
@@ -277,7 +279,7 @@ class Walk:
                 logits if self.fits is None else np.where(part(self.fits), logits, NEVER)
             )
         allowed, formula = self.allowed, self.schema.formulas[self.index]
-        if allowed.value is not None and formula is not None:
+        if allowed.value is not None and formula is not None and formula.gaps is not None:
             gap = np.where(np.isnan(part(allowed.value)), gap, formula.gaps)
         is_cut = allowed.body_range is not None and self.axis is not None
         return Conditional(

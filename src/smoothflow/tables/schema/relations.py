@@ -61,7 +61,8 @@ class Relation(Part, ABC):
 
     It applied to `support` rows, of which `broken` were exceptions; `exceptions` is the mass that
     the model leaves for those. Its `kind` is "rule" if the user declared it, and "room" if it
-    only follows from others. A child that it determines is a gap with probability `gaps`.
+    only follows from others. A child that it determines is a gap with probability `gaps`; with
+    None, its network gives that probability for each row.
     """
 
     kind: str
@@ -70,7 +71,7 @@ class Relation(Part, ABC):
     support: int = 0
     broken: int = 0
     exceptions: float = 0.0
-    gaps: float = 0.0
+    gaps: float | None = 0.0
 
     @property
     def child(self) -> int:
