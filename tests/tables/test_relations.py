@@ -217,3 +217,14 @@ def test_a_lookup_is_found_beside_many_rare_words():
     rows = fitted(table).sample(3000, random_state=0)
     known = rows.merge(table.drop_duplicates(), on="town")
     assert len(known) > 1500 and (known["height_x"] == known["height_y"]).all()
+
+
+def test_an_order_with_a_determined_column_is_kept():
+    random = np.random.default_rng(0)
+    room, seats = random.integers(0, 50, 3000), random.integers(10, 200, 50)
+    table = pd.DataFrame({"room": [f"room {n}" for n in room], "seats": seats[room]})
+    table.insert(1, "guests", (seats[room] * random.uniform(0.5, 1, 3000)).round())
+    model = fitted(table)
+    assert model.types_.loc["seats", "kind"] == "determined"
+    rows = model.sample(3000, random_state=0)
+    assert (rows["guests"] <= rows["seats"]).all()

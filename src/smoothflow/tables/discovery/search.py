@@ -63,7 +63,7 @@ def relate(
         ruled = {side for rule in rules for side in (rule.lesser, rule.greater)}
         free = [i for i in _varying(columns, given) if columns[i].name not in ruled]
         found = list(filter(is_wanted, _find_formulas(columns, distinct, free)))
-        order = _parents_first(len(columns), found)
+        order = _children_after_parents(columns, given, found)
         columns, values, distinct = (
             [columns[i] for i in order],
             values[:, order],
@@ -168,10 +168,17 @@ def _find_formulas(columns: list[Column], values: Array, free: list[int]) -> lis
     return [*found, *find_lookups(columns, values, free, found)]
 
 
-def _parents_first(count: int, formulas: Sequence[Relation]) -> list[int]:
-    """The columns' order, with each child moved behind its parents if it was ahead."""
-    places = [(index, 0) for index in range(count)]
+def _children_after_parents(
+    columns: list[Column], given: int, formulas: Sequence[Relation]
+) -> list[int]:
+    """The columns' order, with each child moved to just behind its parents.
+
+    Only later columns can keep a relation with it. A child with gaps never moves up, though, since
+    it must also follow the cells that cause those.
+    """
+    places = [(index, 0) for index in range(len(columns))]
     for formula in formulas:
-        if (last_parent := max(formula.columns[:-1])) > formula.child:
-            places[formula.child] = last_parent, 1
-    return sorted(range(count), key=places.__getitem__)
+        earliest = max(given - 1, *formula.columns[:-1])
+        if earliest > formula.child or (formula.determines and not columns[formula.child].gaps):
+            places[formula.child] = earliest, 1
+    return sorted(range(len(columns)), key=places.__getitem__)
