@@ -42,7 +42,7 @@ print(with_line.summary().round(2).to_string())
 
 log_factor = with_line.log_z - without_line.log_z
 error = np.hypot(with_line.log_z_error, without_line.log_z_error)
-print(f"log Bayes factor for the line: {log_factor:.2f} ± {error:.2f}")
+print(f"log Bayes factor for the line: {log_factor:.3f} ± {error:.3f}")
 print(f"likelihood calls: {without_line.calls} and {with_line.calls}")
 
 # %%

@@ -1,6 +1,7 @@
 """Sphinx's settings for `make docs`."""
 
 import sys
+import warnings
 from pathlib import Path
 
 import smoothflow
@@ -37,6 +38,8 @@ autodoc_typehints = "none"
 napoleon_use_ivar = True
 toc_object_entries_show_parents = "hide"
 
+# Other libraries' notices would stand in the examples' output, with the builder's paths.
+warnings.filterwarnings("ignore", module="arviz|sbi")
 sphinx_gallery_conf = {
     "examples_dirs": str(HERE.parents[1] / "examples"),
     "gallery_dirs": "examples",

@@ -15,7 +15,7 @@ from smoothflow.storage import stored
 class SinhConjugation(Stack):
     r"""A stack of maps that each move the mass near a centre, and shift the tails too.
 
-    $$y = \gamma + \sigma \operatorname{asinh}(g (g \sinh u + \delta))$$
+    $$y = \gamma + \sigma \, \operatorname{asinh}(g \, (g \, \sinh(u) + \delta))$$
 
     Here u = (x − γ)/σ. A member's raw parameters are (γ, σ, δ, g), and the tails shift by
     ±2σ log g. The paper's two gains $e^\mu$ and $e^\nu$ are both g here, which loses no map.
