@@ -105,6 +105,14 @@ def times(random):
     return density(table), with_odd_rows(table, british="03/04/2001", hour=25), "last"
 
 
+def skipped_lookup(random):
+    code, seller = random.integers(6, size=ROWS), random.choice(["shop", "farm"], ROWS)
+    table = pd.DataFrame({"seller": seller, "code": np.array(list("ABCDEF"))[code]})
+    table["region"] = pd.Series(np.array(["north", "south"])[code % 2]).where(seller == "shop")
+    table["last"] = code + random.normal(size=ROWS)
+    return density(table), with_odd_rows(table, region="north", seller="shop"), "last"
+
+
 def relations(random):
     a, b = np.round(random.gamma(4, 5, (2, ROWS)), 2)
     city = random.integers(6, size=ROWS)
@@ -236,6 +244,7 @@ KINDS = {
     "table-tilted": tilted,
     "table-zones": zones,
     "table-wide": wide,
+    "table-skipped-lookup": skipped_lookup,
     "classifier": classifier,
     "detector": detector,
     "table-numbers": numbers,

@@ -148,3 +148,11 @@ def test_narrow_clusters_are_found_by_counting_and_the_density_totals_one():
     scores = model.score_samples(pd.DataFrame({"x": np.arange(-40, 60, 0.002)}))
     assert np.exp(scores).sum() * 0.002 == pytest.approx(1, abs=0.01)
     assert not len(column(fitted({"x": random.gamma(2, size=4000)})).axis.scale.knots)
+
+
+def test_a_liking_for_every_second_grid_point_is_learned_from_a_short_table():
+    random = np.random.default_rng(0)
+    units = np.where(random.random(340) < 0.75, 50, 25)
+    grams = pd.Series(units * np.round(random.normal(4200, 800, 340) / units), name="grams")
+    rows = fitted(grams).sample(5000, random_state=0)["grams"]
+    assert (rows % 50 == 0).mean() == pytest.approx((grams % 50 == 0).mean(), abs=0.05)

@@ -228,3 +228,12 @@ def test_an_order_with_a_determined_column_is_kept():
     assert model.types_.loc["seats", "kind"] == "determined"
     rows = model.sample(3000, random_state=0)
     assert (rows["guests"] <= rows["seats"]).all()
+
+
+def test_a_state_that_only_some_rows_allow_starts_at_its_frequency():
+    random = np.random.default_rng(0)
+    bird = random.choice(["gull", "tern", "auk"], 900)
+    isle = np.where(bird == "auk", random.choice(["north", "east", "west"], 900), "north")
+    table = pd.DataFrame({"bird": bird, "isle": np.where(bird == "tern", "east", isle)})
+    rows = fitted(table).sample(20_000, random_state=0)
+    assert (rows["isle"] == "west").mean() == pytest.approx((isle == "west").mean(), abs=0.02)

@@ -26,17 +26,33 @@ from smoothflow.training.loop import Settings, train
 from smoothflow.training.result import FitResult
 
 _FEWEST_STEPS = 100
+_MOST_RAKED_CELLS = 200_000
 _FAMILY = "cubic-conjugation"
 
 
 def _first_logits(schema: Schema, rows: WeightedRows, index: int) -> Array:
-    """The log frequencies of a column's states."""
+    """The logits that give a column's states their frequencies."""
     possible, values = schema.possible_states(index), rows.values
     state = schema.columns[index].encode(values[:, index]).state
     for number, tie in enumerate(schema.ties_of[index], len(schema.columns[index].possible_states)):
         state[(np.abs(tie.total(values)) <= tie.slack) & (state == BODY)] = number
     counts = np.bincount(state, rows.weights, len(possible)) + 0.5
+    if schema.restrictions[index]:
+        some = slice(None, None, len(values) * len(possible) // _MOST_RAKED_CELLS + 1)
+        allowed = schema.allowed(values[some], index).states
+        if allowed is not None:
+            counts[: len(allowed)] *= _raking(counts[: len(allowed)], allowed, rows.weights[some])
     return np.where(possible, np.log(counts / counts.sum()), NEVER)
+
+
+def _raking(counts: Array, allowed: Array, weights: Array) -> Array:
+    """Factors that keep the states' `counts` although each is `allowed` in only some rows."""
+    factors, rows = np.ones(len(counts)), weights * counts.sum() / weights.sum()
+    for _ in range(20):
+        shares = counts * factors
+        expected = shares * (allowed @ (rows / np.maximum(shares @ allowed, 1e-9)))
+        factors = np.clip(factors * (counts + 1) / (expected + 1), 0.01, 100)
+    return factors
 
 
 def _build_model(

@@ -132,8 +132,10 @@ def _round_numbers(
     for unit in (float(f"{lead}e{p}") for p in range(top, top - 4, -1) for lead in (5, 1)):
         is_free = ~is_heap & ~is_round & (values >= low) & (values <= high)
         hits = is_free & (np.abs(on_grid(values, 0.0, unit) - values) <= 1e-9 * unit)
-        chance = counts[is_free].sum() * axis.step / unit
-        is_wanted = counts[hits].sum() >= max(15, 0.01 * len(rows), 2 * chance + 5 * chance**0.5)
+        free, chance = counts[is_free].sum(), min(axis.step / unit, 1.0)
+        # Twice the odds that chance gives, by a margin of five standard deviations.
+        needed = free * 2 * chance / (1 + chance) + 5 * math.sqrt(free * chance * (1 - chance))
+        is_wanted = chance < 1 and counts[hits].sum() >= max(15, 0.01 * len(rows), needed)
         if not is_wanted or max(high - low, 7 * spread) / unit > _MOST_ROUND_NUMBERS:
             continue
         multiples = on_grid(np.arange(low // unit, high // unit + 1) * unit, 0.0, unit)
