@@ -165,7 +165,8 @@ def _bandwidth(latent: Array, masses: Array, least: float) -> float:
     """Wide enough to reach from a typical heap to the next."""
     gaps = np.diff(latent)
     nearest_gap = np.minimum(np.append(gaps, np.inf), np.append(np.inf, gaps))
-    typical = np.quantile(nearest_gap, 0.5, weights=masses, method="inverted_cdf")
+    order = np.argsort(nearest_gap)
+    typical = nearest_gap[order[np.searchsorted(np.cumsum(masses[order]), masses.sum() / 2)]]
     return float(np.clip(0.7 * typical, least, 1.0))
 
 
