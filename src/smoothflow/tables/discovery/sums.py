@@ -33,7 +33,8 @@ def sparse_sum(x: Array, y: Array, unexplained: float) -> tuple[list[int], Array
     near, sizes = np.ones(len(y), dtype=bool), np.maximum(x.std(axis=0), 1e-300)
     for _ in range(4):
         centre = x[near].mean(axis=0)
-        weights = np.linalg.lstsq((x[near] - centre) / sizes, y[near] - y[near].mean())[0] / sizes
+        scaled = (x[near] - centre) / sizes
+        weights = np.linalg.lstsq(scaled, y[near] - y[near].mean(), rcond=None)[0] / sizes
         offset = float(y[near].mean() - centre @ weights)
         residuals = y - x @ weights - offset
         distances = np.abs(residuals - np.median(residuals))
