@@ -152,16 +152,3 @@ def test_no_row_keeps_one_fill_through_many_imputations():
     tables = fitted(holed, 30).impute_many(holed, 20, random_state=0)
     fills = np.stack([table.to_numpy()[holed.isna()] for table in tables])
     assert not (fills[5:] == fills[:-5]).any()
-
-
-def test_fills_pass_the_recorded_extreme_only_where_the_gaps_hide_it():
-    random = np.random.default_rng(0)
-    y = random.normal(size=4000)
-    whole = pd.DataFrame({"x": y + 0.3 * random.normal(size=4000), "y": y})
-    table = whole.assign(x=whole["x"].mask(random.random(4000) < expit(6 * y - 3)))
-    filled = fitted(table, 100).impute(table, draw=True, random_state=0)
-    assert filled["x"][y > 2.5].mean() > table["x"].max() + 0.25
-    scattered = whole.assign(x=whole["x"].mask(random.random(4000) < 0.1))
-    model = fitted(scattered, 100)
-    fills = model.impute(pd.DataFrame({"x": np.nan, "y": np.full(500, y.max())}), draw=True)
-    assert fills["x"].max() < scattered["x"].max() + 0.6

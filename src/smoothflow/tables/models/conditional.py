@@ -176,27 +176,26 @@ class Conditional:
         level = level / np.maximum(1 - self.gap, 1e-300)
         return np.where(level > 1, np.nan, self.quantile(np.minimum(level, 1 - 1e-12)))
 
-    def tamed(self, drawn: Array, level: Array, exempt: Array, is_loose: Array) -> Array:
+    def tamed(self, drawn: Array, level: Array, exempt: Array) -> Array:
         """The draws, with those beyond the column's reach drawn again within it.
 
         A row that is `exempt` keeps its draw. So does one whose whole body lies just outside, as
-        the sum of two large cells may, or whose relations leave it no room inside. One that
-        `is_loose` keeps any draw that is not wild.
+        the sum of two large cells may, or whose relations leave it no room inside.
         """
         column = self.column
         if not isinstance(column, Numeric) or column.axis is None:
             return drawn
         is_free = ~exempt if self.value is None else ~exempt & np.isnan(self.value)
-        is_wild = drawn != np.clip(drawn, *_wild_limits(column))
-        if len(rows := np.flatnonzero(column.is_far(drawn) & is_free & (is_wild | ~is_loose))):
+        if len(rows := np.flatnonzero(column.is_far(drawn) & is_free)):
             own = self.take(rows)
             reach = (np.full(len(rows), end) for end in column.reach)
             low, high = overlap(own.range, *reach)
             inside = replace(own, range=(low, high))
             # The level's later digits are as good as a fresh random number.
             again = inside._body_quantile(level[rows] * 1e7 % 1)
+            is_wild = drawn[rows] != np.clip(drawn[rows], *_wild_limits(column))
             has_mass = inside._body_mass > 0.01 * own._body_mass
-            drawn[rows] = np.where(has_mass | (is_wild[rows] & (low < high)), again, drawn[rows])
+            drawn[rows] = np.where(has_mass | (is_wild & (low < high)), again, drawn[rows])
         return drawn
 
     def without_wild(self, exempt: Array) -> "Conditional":

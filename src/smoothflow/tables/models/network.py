@@ -117,7 +117,6 @@ class ColumnNetworks(nn.Module):
         self.wide_biases = nn.ParameterList(_zeros(*shape) for shape in shapes)
         self.tails = nn.Parameter(_zeros(count))
         self.tilt: Tilt | None = None
-        self.gap_handicap = 0.0
         self._settled: tuple[object, list[Tensor]] | None = None
 
     def arguments(self) -> dict[str, Any]:
@@ -164,7 +163,6 @@ class ColumnNetworks(nn.Module):
     def without_gaps(self) -> Self:
         """A frozen copy that gives each column's distribution given that it is no gap."""
         network = copy.deepcopy(self).requires_grad_(False).eval()
-        network.gap_handicap = _GAP_HANDICAP
         for column in range(len(self.sizes)):
             network._logit_layer(column)[1][GAP] -= _GAP_HANDICAP
         return network

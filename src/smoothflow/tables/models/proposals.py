@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
 from smoothflow.tables.models.conditional import Conditional
 from smoothflow.tables.models.walk import Walk
@@ -50,8 +49,6 @@ def propose(
     is_all = len(rows) == len(level)
     conditional, level = walk.conditional(None if is_all else rows), level[rows]
     log_present, mass = np.zeros(len(rows)), np.ones(len(rows))
-    # Where most cells are gaps, the extremes of the recorded ones are not the column's.
-    is_unrecorded = (conditional.gap > expit(-walk.network.gap_handicap)) & (not gaps)
     if not gaps:
         conditional, log_present = _for_filling(conditional)
     aim, share = np.full(len(rows), np.nan), np.zeros(len(rows))
@@ -74,7 +71,7 @@ def propose(
         conditional, level, inside = _confined(conditional, condition, level)
         mass = mass * inside
     drawn = conditional.tamed(
-        conditional.draw(level), level, exempt[rows] | (condition is not None), is_unrecorded
+        conditional.draw(level), level, exempt[rows] | (condition is not None)
     )
 
     with np.errstate(divide="ignore"):
