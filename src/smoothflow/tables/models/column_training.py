@@ -37,11 +37,9 @@ def _first_logits(schema: Schema, rows: WeightedRows, index: int) -> Array:
     for number, tie in enumerate(schema.ties_of[index], len(schema.columns[index].possible_states)):
         state[(np.abs(tie.total(values)) <= tie.slack) & (state == BODY)] = number
     counts = np.bincount(state, rows.weights, len(possible)) + 0.5
-    if schema.restrictions[index]:
-        some = slice(None, None, len(values) * len(possible) // _MOST_RAKED_CELLS + 1)
-        allowed = schema.allowed(values[some], index).states
-        if allowed is not None:
-            counts[: len(allowed)] *= _raking(counts[: len(allowed)], allowed, rows.weights[some])
+    some = slice(None, None, len(values) * len(possible) // _MOST_RAKED_CELLS + 1)
+    if (allowed := schema.allowed(values[some], index).states) is not None:
+        counts[: len(allowed)] *= _raking(counts[: len(allowed)], allowed, rows.weights[some])
     return np.where(possible, np.log(counts / counts.sum()), NEVER)
 
 

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from smoothflow.messages import shortened
 from smoothflow.storage import stored
 from smoothflow.tables.parts import Array, Part
 from smoothflow.tables.schema.labels import Label, canonical, distinct_labels
@@ -104,8 +105,7 @@ class Categorical(Part):
 
     def describe(self) -> str:
         common = self.labels[: self.rare]
-        words = [str(label) for label in common[:5]]
-        words = [word if len(word) <= 24 else f"{word[:23]}…" for word in words]
+        words = [shortened(str(label), 24) for label in common[:5]]
         shown = ", ".join(f'"{word}"' if "," in word else word for word in words)
         shown = shown if len(common) <= 5 else f"{len(common)} categories: {shown}, ..."
         return "; ".join(filter(None, [shown, f"others as {RARE}" * self.pools]))
